@@ -66,6 +66,11 @@ class Intervals:
         found: Array = self._covered_until(end) - self._covered_until(start)
         return found
 
+    def cut_at_ends(self, start: Array, end: Array) -> Intervals:
+        """The given intervals. One that begins inside this set ends with it at the latest."""
+        latest = np.r_[_FOREVER, self.end][np.where(self.holds(start), self._index(start), 0)]
+        return Intervals.of(start, np.minimum(end, latest))
+
     def _index(self, times: Array) -> Array:
         return np.searchsorted(self.start, times, "right")
 

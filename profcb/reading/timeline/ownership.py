@@ -32,7 +32,7 @@ class Ownership:
         self.compiling = _compile_time(timeline)
         self._fetching = events.time_of(events.fetches)
         self._reducing = host.time_in(Role.COLLECTIVE) | self._training(Kind.COLLECTIVE_SETUP)
-        self._executing = self._training(Kind.EXECUTOR) | events.time_of(events.queued_ops)
+        self._executing = self._executor_time() | events.time_of(events.queued_ops)
         self._in_runtime = self._executing | self._training(*_IN_RUNTIME)
         self._gil_waits = gil_waits(timeline)
         claims = {work.device: self._device_claims(work) for work in timeline.working_devices}
@@ -75,6 +75,13 @@ class Ownership:
     def _training(self, *kinds: Kind) -> Intervals:
         events = self._timeline.events
         return events.time_of(events.of_training(events.rows(*kinds)))
+
+    def _executor_time(self) -> Intervals:
+        """A thread that wakes the caller may lose its core to it, and end its own event late."""
+        events, trace = self._timeline.events, self._timeline.trace
+        rows = events.of_training(events.rows(Kind.EXECUTOR))
+        calls = self._training(Kind.EAGER_KERNEL, Kind.SESSION_RUN)
+        return calls.cut_at_ends(trace.start[rows], trace.end[rows])
 
     def _host_claims(self) -> list[tuple[str, Intervals]]:
         timeline, host = self._timeline, self._timeline.host

@@ -149,6 +149,14 @@ def test_a_stray_kernel_does_not_hide_a_model_that_runs_on_the_cpu(analyze):
     assert [(row.name, row.forward_ms) for row in report.layers] == [("dense", 9)]
 
 
+@pytest.mark.parametrize("call", ["EagerKernelExecute", "SessionRun"])
+def test_an_executor_that_lingers_after_its_call_has_returned_is_no_compute(analyze, call):
+    trace = BuiltTrace().step(1, 0, 20).add("EagerExecute", 0, 5).add(call, 0, 5)
+    trace.add("ExecutorState::Process", 1, 10, "tf_Compute").add(FORWARD, 1, 3, "tf_Compute")
+    trace.add("ExecutorState::Process", 15, 2, "tf_Compute")  # its call is not in the trace
+    assert shown(analyze(trace).breakdown_ms) == {"launch": 1, "compute": 4 + 2, "host": 13}
+
+
 def test_a_small_layer_on_another_gpu_stays_in_the_layer_table(analyze):
     head = "net/head/MatMul:MatMul"
     report = analyze(busy_gpu().kernel("gemm", 18, 0.5, launched=1, gpu=1, tf_op=head))
