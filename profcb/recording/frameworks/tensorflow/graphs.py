@@ -12,7 +12,7 @@ import sysconfig
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorboard.compat.proto.function_pb2 import FunctionDef
 
@@ -29,6 +29,8 @@ from profcb.recording.frameworks.setup import optimizer_of
 from profcb.recording.frameworks.tensorflow.program import callee, program_of
 from profcb.store.manifest import Claim, Dense, Graph, Weight, While
 from profcb.store.vocabulary import name_function
+
+_Stack: TypeAlias = tuple[tuple[str, str, int], ...]
 
 _MOST_FUNCTIONS = 8  # a step that retraces makes a new one each time
 _MOST_STACKS = 200
@@ -220,18 +222,24 @@ def _stacks(workload: Workload, functions: list[str], names: list[str]) -> list[
         called = (getattr(each, "graph", None) for each in list(graph._functions.values()))
         graphs += [each for each in called if each is not None and each not in graphs]
 
+    @functools.cache  # reading one takes long, and most ops share theirs with others
+    def frames_of(traceback: Any) -> _Stack:
+        return tuple((f.name, f.filename, f.lineno) for f in reversed(list(traceback or ())))
+
     @functools.cache
-    def stack_of(name: str) -> tuple[tuple[str, str, int], ...]:
+    def stack_of(name: str) -> _Stack:
         """Ops of one name in several graphs tell nothing, unless one line made them all."""
-        stacks = [
-            tuple((f.name, f.filename, f.lineno) for f in reversed(list(op.traceback or ())))
-            for op in by_name[name][:_MOST_FUNCTIONS]
-        ]
-        own = {tuple(f for f in stack if not re.search(_NOT_OWN, f[1]))[:1] for stack in stacks}
-        return stacks[0] if len(own) == 1 else ()
+        stacks = {frames_of(op.traceback) for op in by_name[name][:_MOST_FUNCTIONS]}
+        if len(stacks) > 1 and len(set(map(_own_frame, stacks))) > 1:
+            return ()
+        return frames_of(by_name[name][0].traceback)
 
     makers = (next(filter(by_name.__contains__, _makers(name)), None) for name in names)
     return [(stack_of(maker), _expansion(by_name[maker][0])) if maker else () for maker in makers]
+
+
+def _own_frame(stack: _Stack) -> tuple[str, str, int] | None:
+    return next((frame for frame in stack if not re.search(_NOT_OWN, frame[1])), None)
 
 
 def _expansion(op: Any) -> float:
