@@ -45,7 +45,8 @@ JAX_VERSIONS = [
 def tests(session: nox.Session, packages: list[str]) -> None:
     """The whole suite on one TensorFlow."""
     session.install("--editable", ".[test]", *packages)
-    session.run("pytest", *session.posargs)
+    session.run("pytest", "-m", "not long", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+    session.run("pytest", "-m", "long", *session.posargs)  # these need the machine to themselves
     if session.name.endswith("(colab)"):
         session.run("pytest", "--xla", *UNDER_XLA, *session.posargs)
 
