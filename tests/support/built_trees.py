@@ -29,7 +29,7 @@ class Job:
         own = Location(function, "train.py", line, code, growth, made_by=names)
         self.add(seconds, more.pop("part", "python"), [caller, own], call, **more)
 
-    def findings(self, folder, trace=None, **record):
+    def findings(self, folder, trace=None, manifest=None, **record):
         details = CallDetails(steps=100, steps_s=self.parts["steps"], **self.details)
         run = {"calls": (Call("fit", "train.py", 20, 1, 9),), **record.pop("run", {})}
         tree = Tree(tuple(self._locations), tuple(self._leaves))
@@ -39,6 +39,5 @@ class Job:
         if trace is None:
             return profcb.analyze(logs).findings
         saved = run_records.read(run_records.find(str(logs))[0])
-        return find_all(
-            replace(profcb.analyze(trace.save(folder / "capture")), run=saved.run), saved
-        )
+        captured = profcb.analyze(trace.save(folder / "capture", **manifest or {}))
+        return find_all(replace(captured, run=saved.run), saved)

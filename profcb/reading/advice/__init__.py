@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from profcb.reading.advice import remedies
-from profcb.reading.advice.node import Node, Symptom
-from profcb.reading.advice.pieces import costliest_line
-from profcb.reading.advice.remedies.entry import Advice
+from profcb.reading.advice.node import Node, Symptom, main_line
+from profcb.reading.advice.pieces import costliest_line, of_record
+from profcb.reading.advice.remedies.entry import Advice, At
 from profcb.reading.advice.thresholds import (
     MOST,
     NOISE_SECONDS,
@@ -17,6 +17,7 @@ from profcb.reading.advice.tree import Tree, tree_of
 from profcb.reading.results.report import Report
 from profcb.reading.tables.findings import Finding
 from profcb.store.run_record import Location, RunRecord
+from profcb.store.vocabulary import Owner, Trait
 
 
 class Diagnosis(NamedTuple):
@@ -91,9 +92,9 @@ class _Reader:
 
 def _finding(found: Diagnosis, record: RunRecord | None, *, in_seconds: bool) -> Finding:
     symptom, advice, gain = found.symptom, found.advice, found.gain
-    line = costliest_line(symptom.pieces) or symptom.line
+    line = _place_of(symptom)
     has_forecast = record and record.forecast and record.forecast.total_s and in_seconds
-    edited = (_line_to_edit(advice.fix, symptom, record) or line) if advice and advice.fix else None
+    edited = _line_to_edit(advice.remedy.fix_at, symptom, record) if advice else None
     return Finding(
         symptom.kind,
         symptom.subject,
@@ -112,11 +113,24 @@ def _finding(found: Diagnosis, record: RunRecord | None, *, in_seconds: bool) ->
     )
 
 
-def _line_to_edit(fix: str, symptom: Symptom, record: RunRecord | None) -> Location | None:
-    """Where that is not the line which takes the time."""
+def _place_of(symptom: Symptom) -> Location | None:
+    return costliest_line(symptom.pieces) or symptom.line
+
+
+def _line_to_edit(at: At | None, symptom: Symptom, record: RunRecord | None) -> Location | None:
+    """No line is better than a wrong one."""
+    if at is At.LINE:
+        return _place_of(symptom)
+    if at is At.STAGE:
+        top = max((each.leaf for each in symptom.pieces), key=lambda it: it.seconds, default=None)
+        if record and top and top.stage_line is not None:
+            return record.tree.locations[top.stage_line]
+        return _place_of(symptom)
     if record is None:
         return None
-    at = record.tree.compile_line if fix.startswith("model.compile(") else None
-    if fix.startswith((".", "dataset.")) and symptom.pieces:
-        at = max(symptom.pieces, key=lambda each: each.leaf.seconds).leaf.stage_line
-    return None if at is None else record.tree.locations[at]
+    if at is At.COMPILE and record.tree.compile_line is not None:
+        return record.tree.locations[record.tree.compile_line]
+    if at is At.OPTIMIZER:  # in a script's own step, its ops belong to the line that applies it
+        own = (each for each in of_record(record) if each.leaf.owner == Owner.OPTIMIZER)
+        return costliest_line(each for each in own if Trait.WRITTEN not in each.leaf.traits)
+    return main_line(record) if at is At.LOOP else None

@@ -98,3 +98,7 @@ class Traced:
 
 def line_of(call: Call) -> Location:
     return Location(call.name, call.file, call.line)
+
+
+def main_line(record: RunRecord) -> Location | None:
+    return next((line_of(c) for c in record.run.calls if c.name == record.loop.name), None)

@@ -59,6 +59,9 @@ def waits_for_iterators(record: RunRecord, pieces: Sequence[Piece]) -> list[Piec
     lines = {(c.file, c.line) for c in record.run.calls if c.name in CALLS_WITH_SET_UP}
     fetching = (each for each in pieces if each.leaf.part == LinePart.INPUT)
     lines |= {(at.file, at.line) for each in fetching for at in each.stack if is_for(at)}
+    if record.loop.input_wait_s is not None:  # its fetches were timed, and may be too short to see
+        in_steps = (each.line for each in pieces if each.leaf.during == RunPart.STEPS)
+        lines |= {(at.file, at.line) for at in in_steps if is_for(at)}
 
     def drops(piece: Piece) -> bool:
         leaf, line = piece.leaf, piece.line

@@ -2,6 +2,7 @@
 
 import pytest
 
+from profcb.store.manifest import Graph, Setup, Weight
 from profcb.store.run_record import Argument, Location, Padding, Validation
 from tests.reading.advice.test_model_rules import SMALL, steps
 from tests.support.built_trees import Job
@@ -172,6 +173,43 @@ def test_a_wait_to_drop_an_iterator_is_not_the_users_python(tmp_path, code, call
     job = Job(steps=3, outside=4)
     job.python(4, 7, code, call, part="waiting", during="outside", loop=None, steps=1)
     assert [each.kind for each in job.findings(tmp_path)] == found
+
+
+@pytest.mark.parametrize(("input_wait_s", "found"), [(0.01, 0), (None, 1)])
+def test_nor_is_that_wait_at_a_for_whose_fetches_no_sample_has_seen(tmp_path, input_wait_s, found):
+    job, code = Job(steps=7), "for batch in data:"
+    job.add(4, "waiting", [Location("<module>", "train.py", 18, code, loop=18, loop_code=code)])
+    assert len(job.findings(tmp_path, loop={"input_wait_s": input_wait_s})) == found
+
+
+@pytest.mark.parametrize(("part", "call"), [("waiting", None), ("python", "PIL.Image.save")])
+def test_compiling_is_not_said_to_save_a_wait_or_another_librarys_work(tmp_path, part, call):
+    job = Job(steps=10)
+    job.python(3, 7, "report()", call, part=part)
+    job.python(1, 8, "model(x)", "keras.Layer.__call__")
+    job.python(1, 8, "model(x)", "keras.Layer.__call__", part="compute", traits=("eager",))
+    found = [(each.kind, each.line) for each in job.findings(tmp_path)]
+    assert found == [("slow_python", 7), ("eager_mode", 8)]
+
+
+@pytest.mark.parametrize(("epochs", "batches"), [(20, 5), (10, 10), (1, 25)])
+def test_a_call_is_not_told_to_run_more_batches_than_an_epoch_has(tmp_path, epochs, batches):
+    trace = steps(20, SMALL)
+    setup, run = Setup(steps_per_execution=1), {"epoch_count": epochs}
+    (found,) = Job(steps=1).findings(tmp_path, trace, {"setup": setup}, run=run)
+    assert found.fix == f"model.compile(..., steps_per_execution={batches})"
+
+
+@pytest.mark.parametrize(("traits", "fix_line"), [((), 15), (("written",), None)])
+def test_a_fix_of_the_optimizer_is_at_the_line_that_makes_it_or_at_none(tmp_path, traits, fix_line):
+    job = Job(steps=5)
+    job.add(2, "compute", [FIT, Location("<module>", "train.py", 11)], "Mul", owner="table")
+    made = Location("<module>", "train.py", 15)
+    job.add(3, "compute", [FIT, made], "Mul", owner="optimizer", traits=traits)
+    table = Weight("table/rows", "table", (9000, 64), "Adam", ("optimizer",), ("adam/Mul",))
+    trace = steps(50, {"adam/Mul:Mul": 49})
+    (found,) = job.findings(tmp_path, trace, {"graph": Graph(weights=(table,))})
+    assert (found.line, found.fix, found.fix_line) == (11, "keras.optimizers.SGD()", fix_line)
 
 
 @pytest.mark.parametrize(("call", "found"), [("iterate", 0), ("tensorflow.__next__", 1)])

@@ -1,6 +1,6 @@
 """The options of Keras's own callbacks, and what holds for any hook."""
 
-from profcb.reading.advice.remedies.entry import Aside, Remedy
+from profcb.reading.advice.remedies.entry import Aside, At, Remedy
 
 _OF_HOOKS = ("slow_python", "outlier_step", "slowdown")
 
@@ -75,6 +75,7 @@ BUILT_IN = (
         "The progress bar is updated after every step. Switch it off.",
         {"callback": "^ProgbarLogger$"},
         "model.fit(..., verbose=0)",
+        fix_at=At.LOOP,
     ),
 )
 

@@ -1,6 +1,6 @@
 """Compiling again and again, and programs that are too large."""
 
-from profcb.reading.advice.remedies.entry import Aside, Remedy
+from profcb.reading.advice.remedies.entry import Aside, At, Remedy
 
 _AGAIN = ("retracing",)
 _CACHE = Aside({"on_jax": True}, "With jax_compilation_cache_dir set, later runs skip compiling.")
@@ -83,6 +83,7 @@ REMEDIES = (
         "number took.",
         {"changes": "value", "argument": r"^\w+$"},
         "tf.constant({argument})",
+        fix_at=At.LINE,
     ),
     Remedy(
         "new_object",

@@ -1,6 +1,6 @@
 """Accelerators, replicas and memory."""
 
-from profcb.reading.advice.remedies.entry import ALWAYS, Aside, Remedy, Setting
+from profcb.reading.advice.remedies.entry import ALWAYS, Aside, At, Remedy, Setting
 
 _COPIES, _UNTRACED, _MEMORY = ("transfer_bound",), ("gpu_not_traced",), ("out_of_memory",)
 
@@ -107,6 +107,7 @@ REMEDIES = (
         "batch_size={fits}",
         None,
         "unless gradients are added up over several batches",
+        fix_at=At.LINE,
     ),
     Remedy(
         "half_the_batch",

@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from profcb.reading.advice.node import Facts
@@ -32,6 +33,16 @@ class Setting(NamedTuple):
     value: bool | int | str = True
 
 
+class At(Enum):
+    """The line at which a fix is made."""
+
+    LINE = auto()  # the finding's own
+    STAGE = auto()  # that adds the stage which runs the finding's line
+    COMPILE = auto()
+    OPTIMIZER = auto()  # that makes it
+    LOOP = auto()  # that calls `fit`
+
+
 @dataclass(frozen=True)
 class Remedy:
     name: str  # also that of its proof in benchmarks/remedies
@@ -39,13 +50,13 @@ class Remedy:
     title: str  # the fault, for the manual
     words: str  # facts go in braces, here and in `fix`
     when: Conditions = field(default_factory=dict)
-    # `...` stands for the user's own arguments. A call of `compile` or of a stage goes to its line.
-    fix: str | None = None
+    fix: str | None = None  # `...` stands for the user's own arguments
     # Factors of the seconds at stake, each a number or a fact. None promises nothing.
     saves: tuple[float | str, ...] | None = (1.0,)
     changes: str | None = None  # when it changes what is learned: ALWAYS, or "if ..."
     also: tuple[Aside, ...] = ()
     setting: Setting | None = None
+    fix_at: At | None = None  # None where the run does not show that line
     is_for_all_lines: bool = False  # of the node, if any costly one meets the conditions
 
     @property

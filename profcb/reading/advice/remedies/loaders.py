@@ -1,6 +1,6 @@
 """Python that makes input: a generator, a PyDataset, or a `py_function`."""
 
-from profcb.reading.advice.remedies.entry import ALWAYS, Aside, Remedy, Setting
+from profcb.reading.advice.remedies.entry import ALWAYS, Aside, At, Remedy, Setting
 
 _INPUT = ("slow_input",)
 _SHARED = "if the calls share an open file, a buffer or a random generator"
@@ -83,6 +83,7 @@ REMEDIES = (
         (0.8, "wait_share"),
         _SHARED,
         setting=Setting("parallel_map", "{more_calls}"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "more_calls",
@@ -94,6 +95,7 @@ REMEDIES = (
         (0.8, "wait_share"),
         _SHARED,
         setting=Setting("parallel_map", "{more_calls}"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "parallel_python_map",
@@ -111,6 +113,7 @@ REMEDIES = (
         ("cores_share", "wait_share"),
         _SHARED,
         setting=Setting("parallel_map"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "interleave_generators",

@@ -1,6 +1,6 @@
 """How a loop runs its steps, its calls, its epochs and its validation."""
 
-from profcb.reading.advice.remedies.entry import Aside, Remedy, Setting
+from profcb.reading.advice.remedies.entry import Aside, At, Remedy, Setting
 
 _EAGER, _STEPS, _CALLS = ("eager_mode",), ("step_overhead",), ("call_overhead",)
 _VALIDATION = ("slow_validation",)
@@ -24,6 +24,7 @@ REMEDIES = (
         "model.compile(..., run_eagerly=False)",
         changes=_TRACED_ONCE,
         setting=Setting("run_eagerly", False),
+        fix_at=At.COMPILE,
     ),
     Remedy(
         "jit_compile",
@@ -34,6 +35,7 @@ REMEDIES = (
         "model.compile(..., jit_compile=True)",
         changes=_TRACED_ONCE,
         setting=Setting("jit_compile"),
+        fix_at=At.COMPILE,
     ),
     Remedy(
         "jit_the_step",
@@ -78,6 +80,7 @@ REMEDIES = (
         "if a callback acts on each batch, or if steps_per_epoch or validation_steps is no "
         "multiple of it",
         setting=Setting("steps_per_execution", "{more_steps}"),
+        fix_at=At.COMPILE,
     ),
     Remedy(
         "scan_over_batches",
@@ -120,6 +123,7 @@ REMEDIES = (
         {"set_up_of": "fit"},
         "model.train_on_batch(x, y)",
         changes="if each fit() has several steps, or callbacks",
+        fix_at=At.LINE,
     ),
     Remedy(
         "test_on_batch",
@@ -128,6 +132,7 @@ REMEDIES = (
         "Give evaluate() all the data in one call, or call test_on_batch() for each batch.",
         {"set_up_of": "evaluate"},
         "model.test_on_batch(x, y)",
+        fix_at=At.LINE,
     ),
     Remedy(
         "predict_on_batch",
@@ -136,6 +141,7 @@ REMEDIES = (
         "Give predict() all the data in one call, or call predict_on_batch() for each batch.",
         {"set_up_of": "predict"},
         "model.predict_on_batch(x)",
+        fix_at=At.LINE,
     ),
     Remedy(
         "join_epochs",
@@ -147,6 +153,7 @@ REMEDIES = (
         "model.fit(dataset.repeat(), ..., steps_per_epoch={joined_steps}, epochs={joined_epochs})",
         ("joined_share",),
         _STEERED,
+        fix_at=At.LOOP,
     ),
     Remedy(
         "repeat_data",
@@ -166,6 +173,7 @@ REMEDIES = (
         "{option}={fewer}",
         ("fewer_share",),
         _STEERS,
+        fix_at=At.LOOP,
     ),
     Remedy(
         "cache_validation",
@@ -175,6 +183,7 @@ REMEDIES = (
         {"can_cache": True, "later_passes_share": True},
         "validation_data.cache()",
         ("later_passes_share",),
+        fix_at=At.LOOP,
     ),
     Remedy(
         "keep_validation",
@@ -208,6 +217,7 @@ REMEDIES = (
         "model.fit(..., validation_freq={every})",
         ("every_share",),
         _STEERS,
+        fix_at=At.LOOP,
     ),
     Remedy(
         "validate_less",

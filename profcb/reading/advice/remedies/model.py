@@ -1,6 +1,6 @@
 """What the model computes: its ops, its updates, its number type, and work that is wasted."""
 
-from profcb.reading.advice.remedies.entry import ALWAYS, Aside, Remedy, Setting
+from profcb.reading.advice.remedies.entry import ALWAYS, Aside, At, Remedy, Setting
 
 _HOT, _UPDATE, _DTYPE = ("hot_layer",), ("slow_optimizer",), ("slow_dtype",)
 _SET_POLICY = 'keras.mixed_precision.set_global_policy("{}")'
@@ -119,6 +119,7 @@ REMEDIES = (
         'model.compile(optimizer="adagrad", ...)',
         changes=ALWAYS,
         also=(_OTHER_CAUSES,),
+        fix_at=At.COMPILE,
     ),
     Remedy(
         "sparse_optimizer",
@@ -129,6 +130,7 @@ REMEDIES = (
         "keras.optimizers.SGD()",
         changes=ALWAYS,
         also=(_OTHER_CAUSES,),
+        fix_at=At.OPTIMIZER,
     ),
     Remedy(
         "regularizer",
@@ -139,6 +141,7 @@ REMEDIES = (
         "Embedding(..., embeddings_regularizer=None)",
         changes=ALWAYS,
         also=(_OTHER_CAUSES,),
+        fix_at=At.LINE,
     ),
     Remedy(
         "global_clipnorm",
@@ -149,6 +152,7 @@ REMEDIES = (
         "{optimizer}(..., clipnorm=...)",
         changes=ALWAYS,
         also=(_OTHER_CAUSES,),
+        fix_at=At.OPTIMIZER,
     ),
     Remedy(
         "weight_decay",
@@ -159,6 +163,7 @@ REMEDIES = (
         'optimizer.exclude_from_weight_decay(var_names=["{variable}"])',
         changes=ALWAYS,
         also=(_OTHER_CAUSES,),
+        fix_at=At.OPTIMIZER,
     ),
     Remedy(
         "use_ema",
@@ -168,6 +173,7 @@ REMEDIES = (
         {"dense_because": "use_ema", "on_jax": False},
         "{optimizer}(..., use_ema=False)",
         changes=ALWAYS,
+        fix_at=At.OPTIMIZER,
     ),
     Remedy(
         "update_less_often",

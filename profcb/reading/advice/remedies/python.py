@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from profcb.reading.advice.remedies.entry import Remedy
+from profcb.reading.advice.remedies.entry import Aside, At, Remedy
 
 # Any finding whose place is a line of Python.
 OF_LINES = (
@@ -366,10 +366,15 @@ _OF_CALLS = (
         "draw_each_time",
         OF_LINES,
         "matplotlib draws during training",
-        "Draw once at the end, or only now and then. Clear a figure after saving it, or each save "
-        "draws all that came before.",
+        "Draw once at the end, or only now and then.",
         {"call": r"^(matplotlib|seaborn)\.", "repeats": True},
         saves=(0.9,),
+        also=(
+            Aside(
+                {"call": "savefig"},
+                "Clear a figure after saving it, or each save draws all that came before.",
+            ),
+        ),
     ),
     Remedy(
         "write_each_time",
@@ -395,6 +400,7 @@ _OF_CALLS = (
         {"set_up_of": "predict"},
         "model.predict_on_batch(x)",
         saves=("set_up_share",),
+        fix_at=At.LINE,
     ),
     Remedy(
         "python_in_model",

@@ -1,6 +1,6 @@
 """Stages of tf.data that run TensorFlow's own ops."""
 
-from profcb.reading.advice.remedies.entry import ALWAYS, Aside, Remedy, Setting
+from profcb.reading.advice.remedies.entry import ALWAYS, Aside, At, Remedy, Setting
 
 _INPUT, _WASTED = ("slow_input",), ("wasted_work",)
 _KEEPABLE = ("same", "shuffled", "repeated")
@@ -57,6 +57,7 @@ REMEDIES = (
         {"dropped_by": "Skip", "is_movable": True},
         ".skip({dropped}).map({mapped})",
         also=(_DRAWS,),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "split_at_source",
@@ -73,6 +74,7 @@ REMEDIES = (
         {"dropped_by": "Shuffle", "is_movable": True},
         ".shuffle(...).map({mapped})",
         also=(_DRAWS,),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "smaller_buffer",
@@ -127,6 +129,7 @@ REMEDIES = (
         "if Keras shuffles it",
         _OF_CACHE,
         Setting("cache_before_shuffle"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "cache",
@@ -138,6 +141,7 @@ REMEDIES = (
         ("later_epochs_share",),
         also=_OF_CACHE,
         setting=Setting("cache"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "cache_before_shuffle",
@@ -149,6 +153,7 @@ REMEDIES = (
         ("later_epochs_share",),
         also=(*_OF_CACHE, _SAME_BATCHES),
         setting=Setting("cache_before_shuffle"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "cache_before_repeat",
@@ -159,6 +164,7 @@ REMEDIES = (
         ".map({mapped}){cache}.repeat(...)",
         ("later_epochs_share",),
         also=(*_OF_CACHE, _SAME_BATCHES),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "cache_then_augment",
@@ -206,6 +212,7 @@ REMEDIES = (
             Aside({"reuse": "random"}, "Random numbers are then drawn in another order.", ALWAYS),
         ),
         setting=Setting("parallel_map"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "cache_for_more_passes",
@@ -234,6 +241,7 @@ REMEDIES = (
         ".prefetch(tf.data.AUTOTUNE)",
         (0.9, "wait_share"),
         setting=Setting("prefetch"),
+        fix_at=At.STAGE,
     ),
     Remedy(
         "interleave",

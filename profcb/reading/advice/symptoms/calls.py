@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from profcb.reading.advice.measures import nearest_divisor, steps_per_epoch
-from profcb.reading.advice.node import Facts, Job, Node, Steps, Symptom, line_of
+from profcb.reading.advice.node import Facts, Job, Node, Steps, Symptom, line_of, main_line
 from profcb.reading.advice.pieces import (
     CALLS_WITH_SET_UP,
     Piece,
@@ -15,12 +15,8 @@ from profcb.reading.advice.pieces import (
 from profcb.reading.advice.symptoms.pipeline import refill_seconds
 from profcb.reading.advice.symptoms.python import facts_of, is_python, names_validation
 from profcb.reading.advice.thresholds import AGAIN, MANY, MOST, NOISE_MS
-from profcb.store.run_record import CallDetails, Location, RunRecord, stalled_turns_s
+from profcb.store.run_record import CallDetails, RunRecord, stalled_turns_s
 from profcb.store.vocabulary import LinePart, RunPart, counted, name_function
-
-
-def _main_line(record: RunRecord) -> Location | None:
-    return next((line_of(c) for c in record.run.calls if c.name == record.loop.name), None)
 
 
 def _fits(record: RunRecord) -> int:
@@ -106,7 +102,7 @@ def epoch_turns(job: Job) -> Node:
             "is_even": bool(steps) and not run.epoch_count % fits,
             "from_first_epoch": not run.epochs or run.epochs[0].epoch == 1,
         },
-        line=_main_line(record),
+        line=main_line(record),
     )
     return Node([symptom])
 
@@ -131,7 +127,7 @@ def validation(job: Job) -> Node:
 
     def symptom(subject: str, at_stake: float, facts: Facts, pieces: list[Piece]) -> Symptom:
         facts = {**facts, **_of_passes(record)}
-        line = _main_line(record)
+        line = main_line(record)
         return Symptom("slow_validation", subject, evidence, at_stake, pieces, facts, line)
 
     symptoms = []

@@ -108,8 +108,11 @@ def _launching(traced: Traced) -> Iterator[Symptom]:
 
 def _more_steps(report: Report) -> int:
     """Keras rounds a count of steps up to a multiple of it."""
-    steps = max(32, 8 * (report.setup.steps_per_execution or 1))
-    return nearest_divisor(steps_per_epoch(report.run) or 0, steps, steps // 2, 2 * steps) or steps
+    now, in_epoch = report.setup.steps_per_execution or 1, steps_per_epoch(report.run) or 0
+    steps = max(32, 8 * now)
+    if now < in_epoch < steps:  # a call ends with its epoch
+        return in_epoch
+    return nearest_divisor(in_epoch, steps, steps // 2, 2 * steps) or steps
 
 
 def _small_steps(traced: Traced, ms: float) -> Iterator[Symptom]:

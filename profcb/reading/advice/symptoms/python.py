@@ -112,13 +112,21 @@ def _sends_ops(pieces: Sequence[Piece]) -> bool:
     return eager > (SHARE**2 if in_framework > MOST * seconds else SHARE) * seconds
 
 
+def _compiling_saves(piece: Piece) -> bool:
+    """It saves neither a wait nor another library's work."""
+    if piece.is_of_framework or Trait.EAGER in piece.leaf.traits:
+        return True
+    return piece.leaf.part != LinePart.WAITING and "." not in (piece.leaf.call or "")
+
+
 def _with_eager_ones_joined(groups: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
     """One compiled function would hold them all."""
     sending: list[Piece] = []
     for group in groups:
         if _sends_ops(group) and group[0].is_in_loop:
-            sending += outside_layers(group)
-        else:
+            sending += outside_layers(filter(_compiling_saves, group))
+            group = [each for each in group if not _compiling_saves(each)]
+        if group:
             yield group
     if sending:
         yield sending
