@@ -78,7 +78,8 @@ class Traced:
     def whole(self) -> float:
         """Without the waits and stalls that its window did not hold."""
         steps, waiting = self.steps, self.share(typical_ms(self.report, Part.INPUT))
-        seconds = min(steps.seconds, steps.count * self.profiled_ms * INFLATION / 1000)
+        drift = INFLATION if steps.record else 1.0  # between a window and the rest of its run
+        seconds = min(steps.seconds, steps.count * self.profiled_ms * drift / 1000)
         waited = steps.record.loop.input_wait_s if steps.record else None
         if waited is None or waiting >= MOST:
             return seconds

@@ -157,6 +157,14 @@ def test_an_executor_that_lingers_after_its_call_has_returned_is_no_compute(anal
     assert shown(analyze(trace).breakdown_ms) == {"launch": 1, "compute": 4 + 2, "host": 13}
 
 
+def test_a_slow_step_does_not_make_a_gain_larger_than_what_it_removes(analyze):
+    trace = BuiltTrace()
+    for at, length in enumerate([20, 20, 20, 28]):
+        trace.step(at + 1, 20 * at, length).kernel("conv", 20 * at + 8, 12, launched=20 * at)
+        trace.kernel("MemcpyH2D", 20 * at, 8, launched=20 * at, stream=2)
+    assert finding(analyze(trace), "transfer_bound").gain_ms == pytest.approx(8)
+
+
 def test_a_small_layer_on_another_gpu_stays_in_the_layer_table(analyze):
     head = "net/head/MatMul:MatMul"
     report = analyze(busy_gpu().kernel("gemm", 18, 0.5, launched=1, gpu=1, tf_op=head))
