@@ -8,6 +8,7 @@ import sys
 
 from profcb.reading.advice.measures import busy_shares, inflation
 from profcb.reading.advice.remedies import TUNABLE_KINDS
+from profcb.reading.advice.thresholds import MOST
 from profcb.reading.results.comparison import Comparison
 from profcb.reading.results.report import Report, batches_in
 from profcb.reading.tables.findings import Finding
@@ -223,9 +224,19 @@ def verdict(report: Report) -> str:
         if max(busy) < _BUSY_ENOUGH:
             why = max(rest, key=rest.__getitem__)
             return f"The device idles for {1 - max(busy):.0%} of the time, mostly for {why}."
+    if report.findings and report.verdict != Part.INPUT and _mostly_waited(report):
+        return "Input-bound over the whole run, although the captured steps waited less."
     if report.findings:
         return sentence
     return f"{sentence} Nothing stands out." if report.steps else sentence
+
+
+def _mostly_waited(report: Report) -> bool:
+    """A window may have lived off a buffer that filled while the profiler started."""
+    run = report.run
+    if not (run and run.input_wait_s and report.steps and report.findings[0].kind == "slow_input"):
+        return False
+    return run.input_wait_s > MOST * run.parts_s[RunPart.STEPS]
 
 
 def heaviest_layers(report: Report) -> list[str]:

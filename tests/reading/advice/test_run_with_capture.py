@@ -8,15 +8,20 @@ import profcb
 from profcb.reading.advice import find_all
 from profcb.store import run_records
 from profcb.store.run_record import Call, CallDetails
-from tests.support.built import BuiltTrace
+from tests.support.built import BuiltTrace, steady_trace
 from tests.support.built_runs import save_run
 
 
-def found_in(folder, trace, parts, **options):
+def report_on(folder, trace, parts, **options):
     (path,) = save_run(folder / "run", parts, **options).rglob("*.json")
     record = run_records.decode(str(path), path.read_bytes())
     report = profcb.analyze(trace.save(folder / "capture", layers=("net", "net/cell")))
-    return find_all(dataclasses.replace(report, run=record.run), record)
+    report = dataclasses.replace(report, run=record.run)
+    return dataclasses.replace(report, findings=find_all(report, record))
+
+
+def found_in(*arguments, **options):
+    return report_on(*arguments, **options).findings
 
 
 @pytest.mark.parametrize(("turns", "expected"), [(10, []), (1100, ["slow_startup"])])
@@ -43,3 +48,10 @@ def test_a_wait_that_a_buffer_hid_goes_to_a_stage_that_works_enough(tmp_path, wo
         trace.add("Iterator::Prefetch::Map", 10 * at, work_ms, "tf_data_iterator_resource/1")
     (found,) = found_in(tmp_path, trace, {"steps": 18}, loop={"input_wait_s": 8})
     assert (found.kind, found.subject) == ("slow_input", subject) and "8.0 ms a" in found.evidence
+
+
+@pytest.mark.parametrize(("waited", "verdict"), [(12, "Input-bound over"), (4, "Compute-bound.")])
+def test_the_verdict_follows_a_run_that_mostly_waited(tmp_path, waited, verdict):
+    trace, loop = steady_trace([10] * 4), {"input_wait_s": 5 * waited}
+    report = report_on(tmp_path, trace, {"steps": 90}, loop=loop)
+    assert report.findings[0].kind == "slow_input" and verdict in repr(report)
