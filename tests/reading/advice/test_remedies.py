@@ -19,8 +19,9 @@ def test_each_remedy_has_a_name_and_a_proof_of_its_own():
 
 
 def test_the_manual_has_each_remedy_as_it_is():
-    assert manual.PAGE.read_text(encoding="utf-8") == manual.text()
-    assert all(manual._cell(each.title) in manual.text() for each in REMEDIES)
+    page = manual.PAGE.read_text(encoding="utf-8")
+    assert page == manual.text()
+    assert all(manual._cell(each.title) in page for each in REMEDIES)
 
 
 def test_each_setting_is_one_that_the_tuner_has():
