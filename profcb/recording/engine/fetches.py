@@ -29,8 +29,11 @@ class Source:
     def __init__(self, fetch: Callable[[], Any]) -> None:
         self._fetch = fetch
         self.held: deque[tuple[Any, Exception | None]] = deque()
+        # A step that fetches inside its graph never asks here, and would lose what is held.
+        self.feeds_steps = False
 
     def next(self) -> Any:
+        self.feeds_steps = True
         if not self.held:
             return self._fetch()
         batch, error = self.held.popleft()
@@ -93,7 +96,7 @@ class Fetches:
         source, timer, last = self._source(), self._timer, windows.loop.last_step
         if not (source and self._attempts and timer.usual) or timer.queued or timer.disturbed:
             return
-        if source.held or windows.agenda.is_near(number + 2 * _DRAWN):
+        if not source.feeds_steps or source.held or windows.agenda.is_near(number + 2 * _DRAWN):
             return
         if last is not None and last - number <= _FEWEST_STEPS:
             return

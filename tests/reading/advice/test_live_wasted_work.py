@@ -75,6 +75,28 @@ def test_the_gain_of_a_cache_is_measured_on_real_batches_in_their_order(logs):
     assert found.gain_measured and ".cache()" in found.fix and not report.run.stalls[1:]
 
 
+@pytest.mark.parametrize("name", ["keras", "tf_keras"])
+def test_fit_gets_every_batch_in_its_order_wherever_it_fetches(logs, name):
+    """Many versions fetch inside the graph, and would never get a batch that was drawn ahead."""
+    keras, seen = pytest.importorskip(name), []
+
+    class Echo(keras.Model):
+        def train_step(self, number):
+            return {"number": number}
+
+    class Listen(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            seen.append(int(logs["number"]))
+            if len(seen) == 8:
+                profiler.captures  # noqa: B018, which waits for the analysis
+
+    (model := Echo()).compile("sgd", jit_compile=False)
+    profiler = profcb.ProfileBatch(logs, (3, 6), verbose=False)
+    models.fit(model, slow_pipeline(), profiler, Listen())
+    assert seen == [*range(40)]
+    assert finding(profcb.analyze(logs), "slow_input")
+
+
 def test_an_error_in_a_batch_that_is_drawn_ahead_comes_at_its_own_step(logs):
     with pytest.raises(tf.errors.InvalidArgumentError):
         loop(logs, slow_pipeline(fails_at=15), seen := [])
