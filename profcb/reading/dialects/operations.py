@@ -54,3 +54,8 @@ def is_random(op: str) -> bool:
 
 def may_use_cpu_extensions(op_type: str) -> bool:
     return op_type.startswith("_Mkl") or op_type.islower()  # XLA's own ops are in lower case
+
+
+def stores(call: str | None) -> bool:
+    """Whether the ops of this call write or read files."""
+    return re.search(r"save|write|restore|\.(io|data|summary)\.", call or "") is not None

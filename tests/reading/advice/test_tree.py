@@ -3,7 +3,7 @@
 import pytest
 
 from profcb.store.manifest import Graph, Setup, Weight
-from profcb.store.run_record import Argument, Location, Padding, Validation
+from profcb.store.run_record import Argument, Location, Padding, Stall, Stalled, Validation
 from tests.reading.advice.test_model_rules import SMALL, steps
 from tests.support.built_trees import Job
 
@@ -190,6 +190,16 @@ def test_compiling_is_not_said_to_save_a_wait_or_another_librarys_work(tmp_path,
     job.python(1, 8, "model(x)", "keras.Layer.__call__", part="compute", traits=("eager",))
     found = [(each.kind, each.line) for each in job.findings(tmp_path)]
     assert found == [("slow_python", 7), ("eager_mode", 8)]
+
+
+@pytest.mark.parametrize(
+    ("call", "found"), [("jax.numpy.dot", []), ("tensorflow.Checkpoint.save", ["outlier_step"])]
+)
+def test_a_step_that_also_validates_is_no_stall_and_one_that_saves_is(tmp_path, call, found):
+    job, python = Job(steps=5), "load (train.py:7)"
+    job.python(2, 7, "", call, part="compute", traits=("eager",), steps=2)
+    run, stalled = {"stalls": (Stall(50, 1030, python),)}, (Stalled(python, 2, 2.0),)
+    assert [each.kind for each in job.findings(tmp_path, run=run, stalled=stalled)] == found
 
 
 @pytest.mark.parametrize(("epochs", "batches"), [(20, 5), (10, 10), (1, 25)])

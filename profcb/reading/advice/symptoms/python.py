@@ -20,6 +20,7 @@ from profcb.reading.advice.pieces import (
 from profcb.reading.advice.symptoms import course
 from profcb.reading.advice.thresholds import FAR_MORE, MOST, NEARLY_ALL, SHARE
 from profcb.reading.dialects import named
+from profcb.reading.dialects.operations import stores
 from profcb.reading.results.report import batches_in
 from profcb.store.run_record import Hook, HookDetails, Location, RunRecord
 from profcb.store.vocabulary import (
@@ -53,8 +54,10 @@ def in_steps(
     for group in _with_eager_ones_joined(grouped(own, least)):
         found = _symptom(group, steps.count, counts_ops=beside_program)
         found = replace(found, seconds=(found.seconds or 0) * exposed)
-        found = course.as_stall(found, steps, traced) or _as_growth(found, steps)
-        yield Node([_as_loader(found, steps)])
+        stall = course.as_stall(found, steps, traced)
+        if stall and _computes(group):
+            found, stall = _symptom(group, steps.count), None
+        yield Node([_as_loader(stall or _as_growth(found, steps), steps)])
 
 
 def _as_loader(found: Symptom, steps: Steps) -> Symptom:
@@ -91,7 +94,8 @@ def beside_steps(job: Job, pieces: Sequence[Piece], least: float) -> Iterator[No
     main = Steps(job.record.loop.steps or 1, 0.0, (), record=job.record)
     for group in _with_eager_ones_joined(grouped([p for p in own if p not in before], least)):
         found = _symptom(group)
-        yield Node([course.as_stall(found, main, None) or _as_growth(found, None)])
+        stall = None if _computes(group) else course.as_stall(found, main, None)
+        yield Node([stall or _as_growth(found, None)])
 
 
 def _calls_step(piece: Piece, line: Location | None) -> bool:
@@ -103,6 +107,12 @@ def _calls_step(piece: Piece, line: Location | None) -> bool:
 
 def _eager_seconds(pieces: Iterable[Piece]) -> float:
     return seconds_of(each for each in pieces if Trait.EAGER in each.leaf.traits)
+
+
+def _computes(pieces: Sequence[Piece]) -> bool:
+    """A step that has more to compute, such as validation after an epoch, is no stall."""
+    computing = (each for each in pieces if not stores(each.leaf.call))
+    return _eager_seconds(computing) > MOST * seconds_of(pieces)
 
 
 def _sends_ops(pieces: Sequence[Piece]) -> bool:
