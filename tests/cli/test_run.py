@@ -97,6 +97,7 @@ callbacks = keras.callbacks.CallbackList([], add_history=True, model=model)
 fit(callbacks)
 fit(callbacks)
 assert len(callbacks.callbacks) == 1
+fit(False)  # as in `callbacks=stop_early and [...]`
 """
 WARNS = f"{FIT}\nfit()\nmodel.fit(np.ones((2, 2)), np.ones(2), verbose=0)"
 
@@ -134,4 +135,4 @@ def test_a_safe_path_stays_safe(tmp_path, how):
 def test_a_callback_list_is_profiled_and_left_as_it_was(tmp_path, legacy):
     env = {"TF_USE_LEGACY_KERAS": str(legacy)}
     result = run_script(tmp_path, CALLBACK_LIST, "--steps", "3,4", env=env, forked=not legacy)
-    assert result.returncode == 0 and marked_steps(tmp_path / "logs") == [3, 4] * 2, result.stderr
+    assert result.returncode == 0 and marked_steps(tmp_path / "logs") == [3, 4] * 3, result.stderr

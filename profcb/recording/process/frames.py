@@ -71,13 +71,24 @@ def _walk(frame: FrameType | None) -> Iterator[Any]:
 
 def local(frame: FrameType, name: str) -> Any:
     """A variable of a frame of any thread, or None."""
+    if _may_hold_its_locals(frame):
+        return None
     return uninterrupted(partial(getattr, frame, "f_locals")).get(name)
 
 
 def own_local(frame: FrameType, name: str) -> Any:
     """The same for a frame of this thread, of which nothing stays alive for having been read."""
+    if _may_hold_its_locals(frame):
+        return None
     variables = frame.f_locals
     value = variables.get(name)
     if type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         variables.clear()  # before Python 3.13 a copy
     return value
+
+
+def _may_hold_its_locals(frame: FrameType) -> bool:
+    """Before Python 3.13, reading a function's variables rewrites what `locals()` gave it."""
+    code = frame.f_code
+    is_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
+    return is_function and ("locals" in code.co_names or "vars" in code.co_names)

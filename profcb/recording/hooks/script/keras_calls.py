@@ -134,7 +134,7 @@ def _is_profiler(callback: object) -> bool:
 
 def _add(callback: Any, arguments: dict[str, Any], stack: contextlib.ExitStack) -> None:
     if not keras_internals.is_callback_list(given := arguments.get("callbacks")):
-        arguments["callbacks"] = [*callbacks_in(given), callback]
+        arguments["callbacks"] = [*callbacks_in(given or None), callback]
     elif hasattr(callback, "async_safe"):
         keras_internals.join_list(given, callback)
         stack.callback(keras_internals.leave_list, given, callback)

@@ -3,11 +3,13 @@
 import ast
 import builtins
 import functools
+import inspect
 import math
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from profcb.recording.engine.blame import is_the_users_file
 from profcb.recording.engine.source_code import LOOPS, called_name, outline_of
 from profcb.recording.process.frames import own_local
 
@@ -85,14 +87,30 @@ def _position(loop: ast.AST, frame: FrameType) -> int | None:
 
 
 def _value(node: ast.expr, frame: FrameType) -> Any:
-    """None of the script's functions is called, and nothing is assigned."""
-    names = {}
+    """None of the script's functions is called but a `__len__`, and nothing is assigned."""
+    names, own = {}, (*frame.f_code.co_varnames, *frame.f_code.co_cellvars)
     for each in ast.walk(node):
         if isinstance(each, ast.Name):
             value = own_local(frame, each.id)
-            names[each.id] = frame.f_globals.get(each.id) if value is None else value
-        elif isinstance(each, (ast.NamedExpr, *LOOPS)) or (
-            isinstance(each, ast.Call) and getattr(each.func, "id", None) not in _HARMLESS
-        ):
+            is_global = value is None and each.id not in own
+            names[each.id] = frame.f_globals.get(each.id) if is_global else value
+        elif not _is_harmless(each, frame):
             raise ValueError(each)
     return eval(ast.unparse(node), names | {name: getattr(builtins, name) for name in _HARMLESS})
+
+
+def _is_harmless(node: ast.AST, frame: FrameType) -> bool:
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "id", None) in _HARMLESS
+    if isinstance(node, (ast.Attribute, ast.Subscript)):
+        return not _runs_users_code(node, frame)
+    return not isinstance(node, (ast.NamedExpr, *LOOPS))
+
+
+def _runs_users_code(node: ast.Attribute | ast.Subscript, frame: FrameType) -> bool:
+    """Such as a property that shuffles."""
+    kind = type(_value(node.value, frame))
+    names = [node.attr, "__getattr__"] if isinstance(node, ast.Attribute) else ["__getitem__"]
+    members = (inspect.getattr_static(kind, name, None) for name in names)
+    codes = (getattr(getattr(each, "fget", each), "__code__", None) for each in members)
+    return any(is_the_users_file(code.co_filename) for code in codes if code)

@@ -18,7 +18,10 @@ def endless():
 def must_not_run():
     calls.append(1)
     return 3
-calls = []
+class Loader:
+    size = property(lambda self: must_not_run())
+    __getitem__ = __getattr__ = lambda self, key: must_not_run()
+loader, calls = Loader(), []
 """
 
 
@@ -61,7 +64,21 @@ def test_the_turns_of_the_loops_around_a_step(tmp_path, source, total, done):
     assert (turns.total, turns.done_share, turns.may_break) == (total, pytest.approx(done), False)
 
 
-def test_none_of_the_scripts_functions_is_called(tmp_path):
-    source = "for i in range(must_not_run()):\n step()\n if i > 9: break"
+@pytest.mark.parametrize("size", ["must_not_run()", "loader.size", "loader.other", "loader[0]"])
+def test_none_of_the_scripts_functions_is_called(tmp_path, size):
+    source = f"for i in range({size}):\n step()\n if i > 9: break"
     turns, calls = turns_in_call(tmp_path, 2, source)
     assert (turns.total, turns.may_break, calls) == (None, True, [1])
+
+
+def test_what_the_script_took_from_locals_is_left_as_it_was(tmp_path):
+    source = """
+    epochs = 99
+    def train(epochs):
+        calls.append(locals())
+        for epoch in range(epochs):
+            step()
+    train(4)
+    """
+    turns, calls = turns_in_call(tmp_path, 2, source)
+    assert (turns.total, calls) == (None, [{"epochs": 4}])
