@@ -32,7 +32,7 @@ def check_disk(*_):
     slept.append(time.perf_counter() - began)
 
 
-def custom_loop(steps, until=lambda profiler, number: number == 20):
+def custom_loop(steps, until=lambda profiler, number: number == 20, data=data):
     def on_replica(x, y):
         return tf.distribute.get_replica_context().all_reduce("SUM", tf.reduce_sum(x))
 
@@ -51,6 +51,20 @@ def until_triggered(profiler, number):
         print("running", flush=True)
     done = tf.constant(len(profiler.captures))
     return strategy.reduce("SUM", strategy.run(lambda: done), axis=None) == 2
+
+
+def slow_input():
+    """Only one worker has read its capture in time to draw batches ahead."""
+
+    def prepare(x, y):
+        return x + 0 * tf.sort(tf.sin(tf.range(2e6) + x[0, 0]))[0], y
+
+    def until(profiler, number):
+        if index == "0" and number == 6:
+            profiler.captures  # noqa: B018, which waits for the analysis
+        return number == 12
+
+    custom_loop((2, 4), until, models.untuned(models.as_written(models.dataset(60).map(prepare))))
 
 
 def bot():
@@ -80,6 +94,7 @@ def legacy_fit():
 {
     "loop": lambda: custom_loop("auto"),
     "trigger": lambda: custom_loop(profcb.on_request(), until_triggered),
+    "slow_input": slow_input,
     "bot": bot,
     "fit": legacy_fit,
 }[kind]()

@@ -3,7 +3,9 @@
 import functools
 import os
 import sys
+import weakref
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,7 +77,8 @@ class Captures:
         self._event_file = EventFile(config.log_dir)
         self._unannounced: deque[tuple[Capture, bool, bool, Run | None]] = deque()
         self.saved: list[Capture] = []
-        self.input_is_at_stake = False  # in the latest one, and drawing batches ahead is harmless
+        # That of the latest one, if drawing its batches ahead is harmless.
+        self.slow_dataset: Callable[[], object] = lambda: None
         self.of_loop: list[Capture] = []  # those that stand for the loop together
 
     @property
@@ -165,7 +168,10 @@ class Captures:
         if run := recorded.run:
             name = os.path.basename(folder)
             run.note_capture(Captured(recorded.site, name, recorded.sound, done.shares))
-        self.input_is_at_stake = done.input_is_at_stake and self._has_one_window
+        if done.input_is_at_stake and self._has_one_window:
+            self.slow_dataset = weakref.ref(recorded.workload.dataset)
+        else:
+            self.slow_dataset = lambda: None
         self.saved.append(capture := Capture(folder, manifest.steps))
         if self._config.keep:
             self._prune(self._config.keep)

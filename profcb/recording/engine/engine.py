@@ -91,7 +91,7 @@ class Engine:
             Admission(None),
             loop.site,
         )
-        self.captures.input_is_at_stake = False  # that was another loop's
+        self.captures.slow_dataset = lambda: None  # that was another loop's
         self.loop, self.timer = loop, StepTimer(framework, self.warnings, waits=self._enabled)
         self.batch_size, self._epoch = None, (None, None)
         with self.warnings.instead_of_raising(*FAILED):
@@ -162,8 +162,8 @@ class Engine:
                 self.before_step(self)
         if self.windows and not self.input.is_timing_steps():
             self.windows.begin_step(number, batches)
-            if self.captures.input_is_at_stake and batches == 1:
-                self.input.draw_ahead(self.windows, number)
+            if batches == 1 and (dataset := self.captures.slow_dataset()) is not None:
+                self.input.draw_ahead(self.windows, number, dataset)
         if now >= self._scalars_at:
             self._write_scalars()
         if self._epoch[1] is None:

@@ -26,8 +26,8 @@ _GLANCE_SECONDS, _MOST_GLANCES, _IDLE_SHARE = 0.01, 50, 0.3
 class Source:
     """An iterator that only the loop holds, which gets each batch as if it had fetched it then."""
 
-    def __init__(self, fetch: Callable[[], Any]) -> None:
-        self._fetch = fetch
+    def __init__(self, fetch: Callable[[], Any], dataset: object) -> None:
+        self._fetch, self.dataset = fetch, dataset
         self.held: deque[tuple[Any, Exception | None]] = deque()
         # A step that fetches inside its graph never asks here, and would lose what is held.
         self.feeds_steps = False
@@ -86,17 +86,22 @@ class Fetches:
             if padding:
                 self._log.emit(events.PaddingSeen(self._loop, padding))
 
-    def source_of(self, fetch: Callable[[], Any]) -> Source:
+    def source_of(self, fetch: Callable[[], Any], dataset: object) -> Source:
         """For the iterator of the loop's steps, which must then take its batches from this."""
-        self._source = weakref.ref(source := Source(fetch))
+        self._source = weakref.ref(source := Source(fetch, dataset))
         return source
 
-    def draw_ahead(self, windows: Windows, number: int) -> None:
-        """Between two steps. The next ones train on real batches, in order, from memory."""
+    def draw_ahead(self, windows: Windows, number: int, dataset: object) -> None:
+        """Between two steps. The next ones train on real batches, in order, from memory.
+
+        It is harmless for this dataset alone, and a loop may have gone on to another.
+        """
         source, timer, last = self._source(), self._timer, windows.loop.last_step
         if not (source and self._attempts and timer.usual) or timer.queued or timer.disturbed:
             return
-        if not source.feeds_steps or source.held or windows.agenda.is_near(number + 2 * _DRAWN):
+        if source.dataset is not dataset or not source.feeds_steps:
+            return
+        if source.held or windows.agenda.is_near(number + 2 * _DRAWN):
             return
         if last is not None and last - number <= _FEWEST_STEPS:
             return

@@ -21,7 +21,7 @@ from profcb.recording.frameworks.keras_internals import layer_paths
 from profcb.recording.frameworks.pipeline import describe_pipeline, map_functions
 from profcb.store import files
 from profcb.store.formats import encode
-from profcb.store.manifest import Manifest, Pipeline, Reuse, Source
+from profcb.store.manifest import Manifest, Reuse, Source
 from profcb.store.publishing import host_name
 from profcb.store.vocabulary import Part
 
@@ -64,7 +64,7 @@ def finish(
         done.trace, done.breakdown_ms = path, report.breakdown_ms or {}
         done.summary, done.as_validation = markdown.summary(report), _as_validation(report)
         is_slow = any(each.kind == "slow_input" for each in report.findings)
-        done.input_is_at_stake = is_slow and _has_no_state(manifest.pipeline)
+        done.input_is_at_stake = is_slow and _may_be_drawn_ahead(manifest)
     except Exception as error:
         done.warnings["analysis"] = unanalysed(error)
     else:
@@ -78,11 +78,18 @@ def finish(
     return done
 
 
-def _has_no_state(pipeline: Pipeline | None) -> bool:
-    """So its batches are the same whenever they are drawn. A cache is full only at a pass's end."""
+def _may_be_drawn_ahead(manifest: Manifest) -> bool:
+    """Its batches are the same whenever they are drawn, and drawing them changes nothing else."""
+    pipeline = manifest.pipeline
     if pipeline is None or pipeline.source != Source.TF_DATA or not pipeline.transformations:
         return False
-    return all(t.kind != "Cache" and t.reuse in _STATELESS for t in pipeline.transformations)
+    kinds = {each.kind for each in pipeline.transformations}
+    return not (
+        manifest.cluster  # each fetch waits for the other workers
+        or "Cache" in kinds  # it is kept only if a pass reaches its end
+        or {"Shuffle", "Repeat"} <= kinds  # a pass that is begun uses up a seed
+        or any(each.reuse not in _STATELESS for each in pipeline.transformations)
+    )
 
 
 def unanalysed(error: Exception) -> str:

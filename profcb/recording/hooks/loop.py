@@ -94,7 +94,7 @@ class Profiler(BaseProfiler):
         """Nobody else holds an iterator that we have made of a dataset."""
         if iterator is iterable or not hasattr(iterable, "element_spec"):
             return iterator.__next__
-        return self._engine.input.source_of(iterator.__next__).next
+        return self._engine.input.source_of(iterator.__next__, iterable).next
 
     def _batches(self, iterable: Iterable[Batch]) -> Iterator[Batch]:
         engine, iterator, number = self._engine, None, None

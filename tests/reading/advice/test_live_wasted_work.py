@@ -45,7 +45,7 @@ def test_padding_is_measured_on_the_batches_that_keras_fetches(logs):
     assert "95% padding" in finding(report, "wasted_work").evidence
 
 
-def slow_pipeline(fails_at=-1):
+def slow_pipeline(fails_at=-1, of=None):
     """Each batch has its own number, and takes some tens of milliseconds with no state."""
 
     def prepare(number):
@@ -53,7 +53,8 @@ def slow_pipeline(fails_at=-1):
         checked = tf.gather(tf.constant([0.0]), tf.cast(number == fails_at, "int32"))
         return tf.cast(number, "float32") + 0 * noise[0] + checked
 
-    return models.untuned(models.as_written(tf.data.Dataset.range(40).map(prepare)))
+    numbers = tf.data.Dataset.range(40) if of is None else of
+    return models.untuned(models.as_written(numbers.map(prepare)))
 
 
 def loop(logs, data, seen):
@@ -101,6 +102,37 @@ def test_an_error_in_a_batch_that_is_drawn_ahead_comes_at_its_own_step(logs):
     with pytest.raises(tf.errors.InvalidArgumentError):
         loop(logs, slow_pipeline(fails_at=15), seen := [])
     assert seen == [*range(15)]
+
+
+def test_another_dataset_of_the_same_loop_is_not_drawn_ahead(logs):
+    shared = iter(range(99))
+    other = tf.data.Dataset.from_generator(
+        lambda: shared, output_signature=tf.TensorSpec((), "int32")
+    )
+    with profcb.Profiler(logs, (3, 6), verbose=False) as profiler:
+        for _ in profiler.iterate(slow_pipeline().take(8)):
+            pass
+        for number in profiler.iterate(models.untuned(models.as_written(other))):
+            profiler.captures  # noqa: B018, which waits for the analysis
+            if number == 4:
+                break
+    assert finding(profiler.captures[0].report(), "slow_input") and next(shared) == 5
+
+
+def test_a_shuffle_that_repeats_is_not_drawn_into_its_next_pass(logs):
+    def order_after_a_break(iterate, waits):
+        data = slow_pipeline(of=tf.data.Dataset.range(16).shuffle(16, seed=1).repeat())
+        for at, _ in enumerate(iterate(data)):
+            if at >= 7:
+                waits()
+            if at == 10:
+                break
+        return list(map(int, data.take(8)))
+
+    with profcb.Profiler(logs, (3, 6), verbose=False) as profiler:
+        profiled = order_after_a_break(profiler.iterate, lambda: profiler.captures)
+    assert finding(profcb.analyze(logs), "slow_input")
+    assert profiled == order_after_a_break(iter, lambda: None)
 
 
 def test_python_that_loads_is_never_run_ahead(logs):

@@ -132,7 +132,7 @@ class Batches:
 
         def timed(fetch: Callable[[], Any], name: str) -> Callable[[], Any]:
             if phase == self._counted and name == keras_internals.FETCH_OF_STEPS:
-                fetch = fetches.source_of(fetch).next
+                fetch = fetches.source_of(fetch, self._loop.workload.dataset).next
 
             def timed_fetch() -> Any:
                 began_at, batch = clock.now(), fetch()
