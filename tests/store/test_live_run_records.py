@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import keras
 import pytest
@@ -86,3 +87,14 @@ def test_a_capture_is_still_read_beside_a_damaged_record(logs, damage):
     path.write_text(json.dumps(json.loads(path.read_text()) | damage) if damage else "{")
     report = profcb.analyze(logs)
     assert report.run is None and report.steps and "account is left out" in report.warnings[-1]
+
+
+def test_it_is_not_written_inside_a_short_window(logs):
+    """The first write is due after a second."""
+    with profcb.Profiler(logs, (1, 2), verbose=False) as profiler:
+        for number in profiler.iterate(range(1, 5)):
+            if number == 1:
+                time.sleep(1.5)
+                assert not records(logs)
+            elif number == 4:
+                processes.wait_until(lambda: records(logs))

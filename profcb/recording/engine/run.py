@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from profcb.recording import frameworks
 from profcb.recording.account import events
+from profcb.recording.engine import lifecycle
 from profcb.recording.engine.event_log import EventLog
 from profcb.recording.engine.overruns import POLL_SECONDS, Overruns
 from profcb.recording.engine.run_samples import SHORTEST_PERIOD, RunSamples
@@ -24,7 +25,8 @@ from profcb.store import files, run_records
 from profcb.store.manifest import OutOfMemory
 from profcb.store.run_record import RunRecord
 
-_WRITE_SECONDS, _MEMORY_SECONDS = 20.0, 0.1
+_WRITE_SECONDS, _MEMORY_SECONDS = 15.0, 0.1
+_MOST_DELAY_SECONDS = 5.0  # of a write, which holds the GIL and would distort an open window
 
 
 def remake_if_removed(log_dir: str, warnings: Warnings) -> None:
@@ -104,8 +106,9 @@ class Run:
         self._look_at = clock.now() + (seconds or POLL_SECONDS) - SHORTEST_PERIOD
         self._sample_memory()
         self._look_for_gpus()
-        # Often at first, so that a short job that is killed leaves a record too.
-        if (now := clock.now()) >= self._write_at and not self._writer.busy:
+        delay = _MOST_DELAY_SECONDS if lifecycle.anyone_recording() else 0.0
+        if (now := clock.now()) >= self._write_at + delay and not self._writer.busy:
+            # Often at first, so that a short job that is killed leaves a record too.
             self._write_at = now + min(max(now - self.log.began_at, 1), _WRITE_SECONDS)
             self._writer.submit(self.write_now, delay=0)
 
@@ -118,6 +121,9 @@ class Run:
         """For someone who is about to read the latest capture."""
         if self._lacks_capture:
             self.write_now()
+
+    def wait_for_writing(self) -> None:
+        self._writer.wait()
 
     def write_now(self) -> None:
         with self._writing:

@@ -39,6 +39,8 @@ def step_shares(
     things: Things = ask(things_of, file)
     calls = Calls(things.sources)
     working, launching = sum(parts.get(p, 0.0) for p in _ON_DEVICE), parts.get(Part.LAUNCH, 0.0)
+    if report.steps:  # one step that was held up, as by a collection, does not stand for the run
+        launching = min(launching, typical_ms(report, Part.LAUNCH))
     compute = _compute(timeline, graphs, ask, _Builders(things, calls), _fixed(timeline, things))
     if compute and working:
         compute[Share(None, None, 0.0)] += sum(compute.values()) * launching / working

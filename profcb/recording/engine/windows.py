@@ -222,6 +222,8 @@ class Windows:
         lifecycle.hand_over(loop.workload, number)
         self._steps.wait_for_device()
         self._captures.wait()  # saving the last capture would distort this one
+        if self.admission.run:
+            self.admission.run.wait_for_writing()
         lifecycle.protect(self)
         profiler.before_others_profile(lifecycle.make_way)
         self._warm_up(profiler)

@@ -13,10 +13,17 @@ import pytest
 import tensorflow as tf
 
 import profcb
+from profcb.reading.timeline.timeline import Timeline
+from profcb.reading.trace.reader import read_trace
+from profcb.recording import frameworks
 from profcb.recording.engine.origins import Calls, Thing
+from profcb.recording.engine.step_shares import step_shares
+from profcb.recording.frameworks.interface import Workload
+from profcb.store.manifest import Manifest
 from profcb.store.redaction import shown
 from tests.on_jax.planted_lines import SCRIPT, check_against_the_clocks, number_of
 from tests.support import processes
+from tests.support.built import BuiltTrace
 
 HERE = Path(__file__)
 KERASES = [name for name in ("keras", "tf_keras") if importlib.util.find_spec(name)]
@@ -245,3 +252,19 @@ def test_a_loops_jump_back_has_a_line(logs):
     top = profcb.analyze(logs).lines[0]
     assert line("the outer loop") <= top.line <= line("the last line of the loops")
     assert all(0 <= site.time_ms < 60_000 for site in profcb.analyze(logs).python)
+
+
+def test_one_step_that_was_held_up_does_not_take_the_run_from_the_layers(tmp_path):
+    trace, now = BuiltTrace(), 0
+    for number, launch in enumerate([1, 1, 200, 1], start=1):
+        trace.step(number, now, launch + 3).add("EagerExecute", now, launch + 3)
+        trace.add("net/dense/MatMul:MatMul", now + launch, 3, "tf_Compute")
+        now += launch + 3
+    path, backend = trace.save(tmp_path), frameworks.named("tensorflow")
+
+    def ask(question, *arguments):
+        return question(Workload(backend), *arguments)
+
+    timeline = Timeline(read_trace(str(path)), Manifest())
+    shares = step_shares(timeline, profcb.analyze(path), backend.graphs(), ask, __file__)
+    assert {each.owner: each.share for each in shares.compute} == {"dense": 0.75, None: 0.25}
