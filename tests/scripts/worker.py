@@ -28,7 +28,7 @@ slept = []
 
 def check_disk(*_):
     began = time.perf_counter()
-    time.sleep(0.1 if index == "1" else 0)
+    time.sleep(0.1 if index == "1" and kind != "slow_input" else 0)
     slept.append(time.perf_counter() - began)
 
 
@@ -57,12 +57,12 @@ def slow_input():
     """Only one worker has read its capture in time to draw batches ahead."""
 
     def prepare(x, y):
-        return x + 0 * tf.sort(tf.sin(tf.range(2e6) + x[0, 0]))[0], y
+        return x + 0 * tf.sort(tf.sin(tf.range(1e6) + x[0, 0]))[0], y
 
     def until(profiler, number):
-        if index == "0" and number == 6:
+        if index == "0" and number == 5:
             profiler.captures  # noqa: B018, which waits for the analysis
-        return number == 12
+        return number == 9
 
     custom_loop((2, 4), until, models.untuned(models.as_written(models.dataset(60).map(prepare))))
 

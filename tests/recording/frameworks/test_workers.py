@@ -58,7 +58,7 @@ def check_straggler(logs, results):
 @pytest.mark.long
 def test_no_worker_waits_for_a_batch_that_the_other_has_not_asked_for(logs):
     finish_workers(start_workers("slow_input", logs))
-    assert marked_steps(logs) == [2, 3, 4] * 2
+    assert marked_steps(logs) == [2, 3, 4] * 2 and finding(profcb.analyze(logs), "slow_input")
 
 
 def test_a_custom_loop_on_auto_names_the_straggler(loop_run):
