@@ -1,5 +1,6 @@
 """Writing stack samples into an open window's trace."""
 
+import random
 from collections.abc import Callable
 from types import FrameType
 
@@ -27,6 +28,7 @@ class WindowSamples:
         self._gil_holder = GilHolder()
         self._began_at = self._sampled_at = self._checked_at = clock.now()
         self._has_failed = False
+        self._random = random.Random()  # of its own, so that the job draws what it would have
 
     def start(self) -> None:
         sampler.add(self, _EARLY_INTERVAL, self._loop_thread)
@@ -49,7 +51,9 @@ class WindowSamples:
         if now - self._checked_at >= _CHECK_SECONDS:
             self._checked_at = now
             self._check()
-        return _EARLY_INTERVAL if now - self._began_at < _EARLY_SECONDS else _LATER_INTERVAL
+        interval = _EARLY_INTERVAL if now - self._began_at < _EARLY_SECONDS else _LATER_INTERVAL
+        # A fixed interval falls into step with the loop, and sees the same part of it each time.
+        return interval * self._random.uniform(0.5, 1.5)
 
     def _sample(self, blamer: Blamer, stacks: dict[int, FrameType], seconds: float) -> None:
         weight_ns, loop = int(seconds * 1e9), self._loop_thread

@@ -41,7 +41,7 @@ def test_python_that_is_over_before_the_gil_would_switch_is_seen(logs, step):
             pass
 
     before = sys.getswitchinterval()
-    report = profile(logs, lambda _: (assemble(), step()), steps=80)
+    report = profile(logs, lambda _: (assemble(), step()), steps=300)
     site = next(each for each in report.python if each.function == "assemble")
     assert 1.5 < site.time_ms < 6 and sys.getswitchinterval() == before
 
