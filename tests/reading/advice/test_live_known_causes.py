@@ -4,6 +4,7 @@ import sys
 import time
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -163,10 +164,12 @@ def test_both_the_profiled_and_the_unprofiled_time_are_shown(slow_fit):
 def test_steps_are_inferred_from_a_trace_that_has_no_markers_of_ours(logs, any_keras):
     model, data = models.dense_model(any_keras), models.delayed(models.dataset(6), 0.05)
     models.fit(model, data, validation_data=models.dataset(3))
+    starts = []
+    stamps = models.hook(any_keras, on_train_batch_begin=lambda _: starts.append(time.monotonic()))
     with tf.profiler.experimental.Profile(str(logs)):
-        models.fit(model, data, validation_data=models.dataset(3))
+        models.fit(model, data, stamps, validation_data=models.dataset(3))
     report = profcb.analyze(logs)
     assert len(report.steps) == 6 and report.steps_inferred
     assert any("inferred" in warning for warning in report.warnings)
-    assert report.step_time_ms.median == pytest.approx(53, rel=0.2)
+    assert report.step_time_ms.median == pytest.approx(1000 * np.median(np.diff(starts)), rel=0.2)
     assert report.verdict == "input"
