@@ -73,8 +73,7 @@ def test_the_gain_of_a_cache_is_measured_on_real_batches_in_their_order(logs):
     report, share = profcb.analyze(logs), record_at(str(logs)).loop.input_share
     assert share == pytest.approx(1 - 10.3 / report.run.ordinary_steps.median_ms, abs=0.15)
     found = finding(report, "slow_input")
-    assert found.gain_measured and ".cache()" in found.fix
-    assert 9 not in [stall.step for stall in report.run.stalls]  # before which they are drawn
+    assert found.gain_measured and ".cache()" in found.fix and not report.run.stalls[1:]
 
 
 @pytest.mark.parametrize("name", ["keras", "tf_keras"])
