@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
 
 import nox
+from nox.command import CommandFailed
 
 ROOT = Path(__file__).parent
 nox.options.default_venv_backend = "uv|virtualenv"
@@ -45,10 +47,18 @@ JAX_VERSIONS = [
 def tests(session: nox.Session, packages: list[str]) -> None:
     """The whole suite on one TensorFlow."""
     session.install("--editable", ".[test]", *packages)
-    session.run("pytest", "-m", "not long", "--numprocesses=2", "--dist=loadfile", *session.posargs)
-    session.run("pytest", "-m", "long", *session.posargs)  # these need the machine to themselves
+    # The long tests need the machine to themselves.
+    parts = [["-m", "not long", "--numprocesses=2", "--dist=loadfile"], ["-m", "long"]]
     if session.name.endswith("(colab)"):
-        session.run("pytest", "--xla", *UNDER_XLA, *session.posargs)
+        parts.append(["--xla", *UNDER_XLA])
+    failed = []
+    for part in parts:
+        try:
+            session.run("pytest", *part, *session.posargs)
+        except CommandFailed:
+            failed.append(shlex.join(part))
+    if failed:
+        session.error(f"These parts failed: {'; '.join(failed)}")
 
 
 @nox.session
