@@ -65,13 +65,11 @@ class _Switching:
         self._rivals_until = 0.0
 
     def look_for_rivals(self, others: dict[int, FrameType]) -> None:
-        """Among the threads beside the loop's."""
+        """Among the job's threads beside the loop's."""
         before = self._positions
         self._positions = {(at, id(f.f_code), f.f_lasti) for at, f in others.items()}
-        if before is not None and (moved := {at for at, _, _ in self._positions - before}):
-            ours = (each for each in threading.enumerate() if each.name.startswith("profcb"))
-            if moved.difference(each.ident for each in ours):
-                self._rivals_until = time.monotonic() + _RIVAL_SECONDS
+        if before is not None and self._positions - before:
+            self._rivals_until = time.monotonic() + _RIVAL_SECONDS
 
     def shorten_to(self, seconds: float | None) -> None:
         if (now := sys.getswitchinterval()) != self._ours:
@@ -83,6 +81,10 @@ class _Switching:
         elif self._ours:
             sys.setswitchinterval(self._theirs + 1e-7)  # it is cut to whole microseconds
             self._ours = None
+
+
+def _our_threads() -> set[int | None]:
+    return {each.ident for each in threading.enumerate() if each.name.startswith("profcb")}
 
 
 def _in_turn(functions: Sequence[Callable[[], Any]]) -> Callable[[], list[Any]]:
@@ -159,9 +161,11 @@ class _Sampler:
         with self._starting:
             self._switching.shorten_to(_READING_SECONDS if self._subscriptions else None)
         stacks = Stacks(blamer, gil_was_held=woke.ru_nvcsw > slept + 1)
+        # One of ours may begin or end while the stacks are read, so they are listed on both sides.
+        known = _our_threads() | {each.thread for each in glances}
         self._ask(dict(zip(glances, seen, strict=True)), stacks)
-        loops = {each.thread for each in glances}
-        self._switching.look_for_rivals({t: f for t, f in stacks.frames.items() if t not in loops})
+        frames, known = stacks.frames, known | _our_threads()
+        self._switching.look_for_rivals({t: f for t, f in frames.items() if t not in known})
 
     def _ask(self, glimpses: dict[_Subscription, list[Any]], stacks: Stacks) -> None:
         with self._observing:
