@@ -60,8 +60,9 @@ def waits_for_iterators(record: RunRecord, pieces: Sequence[Piece]) -> list[Piec
     fetching = (each for each in pieces if each.leaf.part == LinePart.INPUT)
     lines |= {(at.file, at.line) for each in fetching for at in each.stack if is_for(at)}
     if record.loop.input_wait_s is not None:  # its fetches were timed, and may be too short to see
+        loops = _loops_around_steps(record, pieces)
         in_steps = (each.line for each in pieces if each.leaf.during == RunPart.STEPS)
-        lines |= {(at.file, at.line) for at in in_steps if is_for(at)}
+        lines |= {(at.file, at.line) for at in in_steps if (at.file, at.code) in loops}
 
     def drops(piece: Piece) -> bool:
         leaf, line = piece.leaf, piece.line
@@ -74,6 +75,19 @@ def waits_for_iterators(record: RunRecord, pieces: Sequence[Piece]) -> list[Piec
         return at_end or _DROPS_ITERATOR.fullmatch(line.code or "") is not None
 
     return [each for each in pieces if each.leaf.hook is None and drops(each)]
+
+
+def _loops_around_steps(record: RunRecord, pieces: Iterable[Piece]) -> set[tuple[object, object]]:
+    """The file and the first line of each. A loop inside a step, as over a file, is not one."""
+    sites = {(call.file, call.line) for call in record.run.calls}
+    return {
+        (around.file, around.loop_code)
+        for piece in pieces
+        for depth, at in enumerate(piece.stack, 1)
+        if (at.file, at.line) in sites
+        for around in piece.stack[:depth]
+        if (around.loop_code or "").startswith("for ")
+    }
 
 
 def is_for(line: Location) -> bool:

@@ -175,11 +175,23 @@ def test_a_wait_to_drop_an_iterator_is_not_the_users_python(tmp_path, code, call
     assert [each.kind for each in job.findings(tmp_path)] == found
 
 
-@pytest.mark.parametrize(("input_wait_s", "found"), [(0.01, 0), (None, 1)])
-def test_nor_is_that_wait_at_a_for_whose_fetches_no_sample_has_seen(tmp_path, input_wait_s, found):
-    job, code = Job(steps=7), "for batch in data:"
-    job.add(4, "waiting", [Location("<module>", "train.py", 18, code, loop=18, loop_code=code)])
-    assert len(job.findings(tmp_path, loop={"input_wait_s": input_wait_s})) == found
+@pytest.mark.parametrize(
+    ("line", "code", "input_wait_s", "found"),
+    [
+        (18, "for batch in data:", 0.01, []),
+        (18, "for batch in data:", None, [18]),
+        (21, "for row in slow_file:", 0.01, [21]),
+    ],
+)
+def test_nor_is_that_wait_at_a_for_whose_fetches_no_sample_has_seen(
+    tmp_path, line, code, input_wait_s, found
+):
+    job = Job(steps=7)
+    step = Location("<module>", "train.py", 20, loop=18, loop_code="for batch in data:")
+    job.add(3, "compute", [step])
+    job.add(4, "waiting", [Location("<module>", "train.py", line, code, loop=18, loop_code=code)])
+    findings = job.findings(tmp_path, loop={"input_wait_s": input_wait_s})
+    assert [each.line for each in findings] == found
 
 
 @pytest.mark.parametrize(("part", "call"), [("waiting", None), ("python", "PIL.Image.save")])
