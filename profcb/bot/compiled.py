@@ -102,14 +102,22 @@ class CompiledSteps:
                     loss += tf.reduce_sum(tf.cast(penalty, tf.float32))
                 share = tf.cast(count_examples(inputs) / examples, tf.float32)
                 loss = tf.math.multiply_no_nan(loss, share)  # a replica may get no examples
-                scale = getattr(
-                    optimizer, "get_scaled_loss", getattr(optimizer, "scale_loss", None)
-                )
-                scaled = scale(loss) if scale else loss
+                scaled = self._scaled(loss)
         gradients = tape.gradient(scaled, self._model.trainable_variables)
         if hasattr(optimizer, "get_unscaled_gradients"):  # Keras 3 unscales as it applies
             gradients = optimizer.get_unscaled_gradients(gradients)
         return loss, {at: gradient for at, gradient in enumerate(gradients) if gradient is not None}
+
+    def _scaled(self, loss: Any) -> Any:
+        optimizer = self._optimizer
+        if hasattr(optimizer, "get_scaled_loss"):
+            return optimizer.get_scaled_loss(loss)
+        # Until Keras 3 has built it, its scale is a constant, which would stay in the graph.
+        if hasattr(optimizer, "inner_optimizer") and not optimizer.built:
+            tf.distribute.get_replica_context().merge_call(
+                lambda _: self._build_optimizer(self._model.trainable_variables)
+            )
+        return optimizer.scale_loss(loss) if hasattr(optimizer, "scale_loss") else loss
 
     def _apply(self, gradients: dict[int, Any]) -> None:
         variables = self._model.trainable_variables

@@ -81,6 +81,25 @@ def test_loss_scaling_rescues_gradients_that_float16_would_lose(make_bot, any_ke
     assert_same_weights(trained("mixed_float16", True), exact, tolerance=0.01)
 
 
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_a_loss_scale_that_moves_changes_no_update(make_bot, any_keras, accumulation, replicas):
+    def trained(wrap):
+        strategy = models.two_replicas() if replicas > 1 else tf.distribute.get_strategy()
+        with strategy.scope():
+            layer = any_keras.layers.Dense(1, kernel_initializer="zeros")
+            model = any_keras.Sequential([any_keras.Input((8,)), layer])
+            options = {"optimizer": wrap(any_keras.optimizers.SGD(0.05)), "strategy": strategy}
+        bot = make_bot(any_keras, model, gradient_accumulation_steps=accumulation, **options)
+        bot.train(checkpoint_interval=NEVER, n_steps=8)
+        return model
+
+    scaling = any_keras.mixed_precision.LossScaleOptimizer
+    assert_same_weights(
+        trained(lambda sgd: scaling(sgd, dynamic_growth_steps=1)), trained(lambda sgd: sgd)
+    )
+
+
 @pytest.mark.parametrize("accumulation", [1, 2])
 def test_later_calls_and_a_short_batch_cause_no_retrace(make_bot, accumulation):
     traces = []
