@@ -66,6 +66,29 @@ def test_what_shows_nothing_is_not_the_same(blind):
     assert judged(blind, blind).verdict is Verdict.UNKNOWN
 
 
+@pytest.mark.parametrize(("rise", "verdict"), [(0.001, Verdict.UNKNOWN), (0.2, Verdict.SAME)])
+def test_beside_a_noisy_loss_only_a_metric_that_moves_can_tell(rise, verdict):
+    draws = random.Random(0)
+
+    def noisy():
+        made = course(lambda step: draws.lognormvariate(0, 0.3))
+        made.values["an epoch's accuracy"] = {(0, 100): 0.5, (100, 200): 0.5 + rise}
+        return made
+
+    assert judged(noisy, noisy).verdict is verdict
+
+
+@pytest.mark.parametrize(("epochs", "verdict"), [(1, Verdict.UNKNOWN), (2, Verdict.SAME)])
+def test_a_pipeline_that_varies_otherwise_needs_a_second_epoch(epochs, verdict):
+    def cut(varying):
+        made = course()
+        made.values["an epoch's loss"] = {(n, n + 90): 1 / (n + 1) for n in (0, 90)[:epochs]}
+        made.varying = varying
+        return made
+
+    assert judged(lambda: cut((0, 0)), lambda: cut((2, 0)), are_whole=False).verdict is verdict
+
+
 def test_marks_thin_out():
     marks = [step for step in range(1, 100_000) if holds_mark(step, step, 16)]
     assert marks[:32] == list(range(1, 33)) and len(marks) < 16 * 17

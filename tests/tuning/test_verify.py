@@ -191,3 +191,30 @@ def test_a_cache_that_freezes_random_ops_is_caught_unless_a_seed_had(tmp_path, i
     files = {"old.py": old, "new.py": old.replace("tf.ones(8)))", "tf.ones(8))).cache()")}
     result = profcb(tmp_path, files, "verify", "--rounds", "2", "old.py", "new.py")
     assert f"It learns {answer}" in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.long
+def test_so_it_is_under_a_strategy(tmp_path):
+    scope = "tf.distribute.MirroredStrategy().scope().__enter__()\nmodel = keras.Seq"
+    old = AUGMENTED.replace("model = keras.Seq", scope)
+    files = {"old.py": old, "new.py": old.replace("tf.ones(8)))", "tf.ones(8))).cache()")}
+    result = profcb(tmp_path, files, "verify", "--rounds", "2", "old.py", "new.py")
+    assert "It learns differently" in result.stdout, result.stdout + result.stderr
+
+
+SHUFFLED = """
+import time, keras, numpy as np, tensorflow as tf
+x = np.random.default_rng(0).random((40_000, 4), "float32")
+data = tf.data.Dataset.from_tensor_slices((x, x.sum(1))).shuffle(100).batch(4)
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+pause = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: time.sleep(0.01))
+model.fit(data, epochs=3, verbose=0, shuffle=False, callbacks=[pause])
+"""
+
+
+@pytest.mark.long
+def test_a_first_epoch_cannot_tell_what_a_cache_after_a_shuffle_does(tmp_path):
+    files = {"old.py": SHUFFLED, "new.py": SHUFFLED.replace(".batch(4)", ".batch(4).cache()")}
+    result = profcb(tmp_path, files, "verify", "--rounds", "2", "--for", "1s", "old.py", "new.py")
+    assert "what a second pass would draw" in result.stdout, result.stdout + result.stderr

@@ -151,19 +151,34 @@ def effects_of(stage: Any) -> set[Effect]:
     return effects | {Effect.STATE} if reshuffles or not is_known else effects
 
 
+def _stages_by_keeping(dataset: Any) -> tuple[list[Any], list[Any]]:
+    """Those that run in each pass, and those whose results a cache after them keeps."""
+    is_kept: list[bool] = []
+    stages: tuple[list[Any], list[Any]] = [], []
+    for stage, feeds in _walk(dataset):
+        keeps = kind_of(stage) in ("Cache", "Snapshot")
+        is_kept.append(keeps or (feeds is not None and is_kept[feeds]))
+        stages[is_kept[-1]].append(stage)
+    return stages
+
+
 def fresh_draws(dataset: Any) -> int:
     """How many ops draw from TensorFlow's seed in each pass, with no cache after them."""
     from tensorflow.python.framework import op_def_registry
 
-    is_kept: list[bool] = []
-    ops: list[str] = []
-    for stage, feeds in _walk(dataset):
-        keeps = kind_of(stage) in ("Cache", "Snapshot")
-        is_kept.append(keeps or (feeds is not None and is_kept[feeds]))
-        if not is_kept[-1]:
-            ops += [op for each in stage._functions() for op in _op_types(each.function.graph)]
+    functions = (each for stage in _stages_by_keeping(dataset)[0] for each in stage._functions())
+    ops = (op for each in functions for op in _op_types(each.function.graph))
     definitions = filter(None, map(op_def_registry.get, ops))
     return sum(any(attr.name == "seed2" for attr in each.attr) for each in definitions)
+
+
+def varying_stages(dataset: Any) -> tuple[int, int]:
+    """How many with state run in each pass, and how many with Python run only in the first."""
+    fresh, kept = _stages_by_keeping(dataset)
+    return (
+        sum(Effect.STATE in effects_of(each) for each in fresh),
+        sum(Effect.PYTHON in effects_of(each) for each in kept),
+    )
 
 
 def _effects_of_ops(ops: Iterable[str]) -> set[Effect]:
@@ -284,7 +299,8 @@ def _length(dataset: Any, kind: str, size: int | None, inputs: list[int | None])
     if kind == "Skip" and size is not None:
         return max(lengths[0] - size, 0)
     if kind in ("Batch", "ParallelBatch", "PaddedBatch") and size:
-        return -(-lengths[0] // size)
+        drops_remainder = _number(getattr(dataset, "_drop_remainder", None))
+        return lengths[0] // size if drops_remainder else -(-lengths[0] // size)
     return None
 
 

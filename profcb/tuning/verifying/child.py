@@ -33,15 +33,17 @@ def _seed_numpy(module: Any) -> None:
 
 def _seed(recorder: Recorder) -> None:
     def of_tensorflow(tf: Any) -> None:
+        from tensorflow.python.distribute.input_lib import DistributedDataset
         from tensorflow.python.eager import context
 
         def iterate(method: Any, caller: object, args: Any, kwargs: Any) -> Any:
-            if context.global_seed() == _SEED:  # under the script's own, its passes are alike too
-                recorder.iterates(args[0])
+            dataset = getattr(args[0], "_original_dataset", args[0])
+            recorder.iterates(dataset, under_our_seed=context.global_seed() == _SEED)
             return method(*args, **kwargs)
 
         tf.random.set_seed(_SEED)
         wrap_method(tf.data.Dataset, "__iter__", iterate)
+        wrap_method(DistributedDataset, "__iter__", iterate)
 
     def of_keras(keras: Any) -> None:
         keras.utils.set_random_seed(_SEED)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-LOSS, RATE = "the loss", "the learning rate"
+LOSS, RATE, OF_EPOCH = "the loss", "the learning rate", "an epoch's"
 
 
 class Weights(NamedTuple):
@@ -20,6 +20,7 @@ class Course:
     values: dict[str, dict[tuple[int, int], float]] = field(default_factory=dict)
     weights: dict[int, Weights] = field(default_factory=dict)
     draws: list[int] = field(default_factory=list)  # the random ops of the two passes with most
+    varying: tuple[int, int] | None = None  # the `varying_stages` of the first step's pipeline
     own_seconds: float = 0.0  # that recording has taken
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from profcb.store.vocabulary import counted
 from profcb.tuning.agreement import ROUNDING
-from profcb.tuning.verifying.course import LOSS, RATE, Course
+from profcb.tuning.verifying.course import LOSS, OF_EPOCH, RATE, Course
 
 WEIGHTS = "the weights"
 _FLOORS = {LOSS: ROUNDING.loss, WEIGHTS: ROUNDING.update, RATE: 1e-4}
@@ -73,11 +73,11 @@ def compare(olds: Sequence[Course], news: Sequence[Course], *, are_whole: bool) 
     if old != new and (are_whole or (olds[0].draws[1:] and news[0].draws[1:])):
         draws = f"its pipeline has {counted(new, 'random op')} to draw anew in each pass"
         return Learning(Verdict.DIFFERENT, f"{draws}, and not {old}")
-    if not are_whole and olds[0].draws[-1:] != news[0].draws[-1:]:
+    if not are_whole and _second_passes_may_differ(olds[0], news[0], series):
         return Learning(Verdict.UNKNOWN, "their pipelines differ in what a second pass would draw")
     if not all(math.isfinite(p.old or 0) for points in series.values() for p in points):
         return Learning(Verdict.UNKNOWN, "the old script's own results are not finite")
-    telling = [name for name in series if name != RATE and series[name][-1].step > 1]
+    telling = [name for name in series if _tells(name, series[name], limits[name])]
     if not telling:
         return Learning(Verdict.UNKNOWN, "the two show no loss or weights that can be compared")
     if not (sharp := [name for name in telling if limits[name] <= _WIDEST]):
@@ -88,6 +88,24 @@ def compare(olds: Sequence[Course], news: Sequence[Course], *, are_whole: bool) 
     within = [f"{name} within {limits[name]:.1%}" for name in sharp if name in (LOSS, WEIGHTS)]
     within = within or [f"{sharp[0]} within {limits[sharp[0]]:.1%}"]
     return Learning(Verdict.SAME, f"over {counted(last, 'step')}, with {' and '.join(within)}")
+
+
+def _second_passes_may_differ(old: Course, new: Course, series: dict[str, list[_Point]]) -> bool:
+    """A first pass is the same with a cache and without."""
+    if old.draws[-1:] != new.draws[-1:]:
+        return True
+    have_two_epochs = len(series.get(f"{OF_EPOCH} loss", ())) > 1
+    have_pipelines = old.varying is not None and new.varying is not None
+    return have_pipelines and old.varying != new.varying and not have_two_epochs
+
+
+def _tells(name: str, points: list[_Point], limit: float) -> bool:
+    """A value that hardly moves, like the accuracy of a regression, agrees whatever is learned."""
+    if name == RATE or points[-1].step <= 1:
+        return False
+    values = [each.old or 0.0 for each in points]
+    moved, size = max(values) - min(values), max(map(abs, values))
+    return name == WEIGHTS or limit > _WIDEST or moved > limit * size
 
 
 def _parting(name: str, points: list[_Point], at: int) -> str:

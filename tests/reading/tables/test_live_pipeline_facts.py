@@ -149,3 +149,10 @@ def test_what_follows_a_map_decides_whether_a_cache_fills():
     parsed = texts().map(parse)
     assert origins(parsed.cache().take(5), "FiniteTake::MemoryCache::Map")[2].reuse == "cut"
     assert origins(parsed.take(5).cache(), "MemoryCache::FiniteTake::Map")[2].reuse == "cached"
+
+
+@pytest.mark.parametrize("drops", [False, True])
+@pytest.mark.parametrize("method", ["batch", "padded_batch"])
+def test_the_length_of_a_batched_pipeline_is_tensorflows_own(method, drops):
+    data = getattr(Dataset.range(10), method)(4, drop_remainder=drops)
+    assert describe_pipeline(data).transformations[0].length == int(data.cardinality())
