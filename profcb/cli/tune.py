@@ -99,6 +99,7 @@ def _write_patch(
 ) -> None:
     from profcb.reading.render.terminal import say, visible, write
     from profcb.tuning import editing, patches
+    from profcb.tuning.candidates import of_process
     from profcb.tuning.launches import Launches
     from profcb.tuning.trials import OutOfTimeError, TrialError
 
@@ -114,7 +115,9 @@ def _write_patch(
             return
         patched = Launches(command, as_module, folder, math.inf, sources)
         try:
-            seconds = patched.ask({}, "prepare", {})
+            # Preparing fails where the patch has not brought one of these about.
+            written = {name: value for name, value in settings.items() if name not in left_out}
+            seconds = patched.ask({}, "prepare", of_process(written))
             seconds += median(patched.ask({}, "time", {}, _TRIAL_SECONDS) for _ in range(3))
         finally:
             patched.keep_only()

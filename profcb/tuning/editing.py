@@ -161,12 +161,22 @@ class _Editor(cst.CSTTransformer):
             codes = dict.fromkeys(code for each in own for code in each.statements)
             at = next((n for n, line in enumerate(body) if not matchers.matches(line, _HEADER)), 0)
             if after_imports:
-                at = max(
-                    (n + 1 for n, line in enumerate(body) if matchers.matches(line, _IMPORT)),
-                    default=at,
-                )
+                at = max(at, _after_imports(body))
             body[at:at] = map(cst.parse_statement, codes)
         return updated_node.with_changes(body=body)
+
+
+def _after_imports(body: Sequence[cst.CSTNode]) -> int:
+    """After those that bring Keras in. An exported notebook has more, below its training."""
+    imports = {
+        at: _names([line]) for at, line in enumerate(body) if matchers.matches(line, _IMPORT)
+    }
+    of_keras = [at for at, names in imports.items() if names & {"keras", "tf_keras"}]
+    of_tensorflow = [at for at, names in imports.items() if "tensorflow" in names]
+    at = [*of_keras, *of_tensorflow, max(imports, default=0)][0]
+    while at in imports:
+        at += 1
+    return at
 
 
 def _names(nodes: Sequence[cst.CSTNode]) -> set[str]:

@@ -52,6 +52,10 @@ class Job:
         return self.arguments.get("x")
 
     @property
+    def validation(self) -> "Job":
+        return Job.of(self.model, {"x": self.arguments.get("validation_data")})
+
+    @property
     def is_python_data(self) -> bool:
         return self.workers is not None or isinstance(self.data, types.GeneratorType)
 

@@ -9,23 +9,32 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from profcb.errors import UnsuitableError
 from profcb.recording.engine.blame import Blamer
-from profcb.recording.engine.source_code import called_name
+from profcb.recording.engine.source_code import called_name, outline_of
 from profcb.recording.frameworks.interception import wrap_method
 from profcb.recording.hooks.script.imports import AfterImport
 from profcb.recording.hooks.script.planned_loops import turns_around
-from profcb.recording.process.frames import own_frames
+from profcb.recording.process.frames import own_frames, own_local
 from profcb.tuning.edits import Site
+
+
+class _Caller(NamedTuple):
+    """One of the user's frames around a call."""
+
+    file: str
+    line: int
+    function: str  # as the script calls it, so a class for its `__init__`
 
 
 class Sites:
     def __init__(self) -> None:
         self._blamer, self._fit = Blamer(), Site("fit", "", 0)
         self._made: defaultdict[Site, list[Any]] = defaultdict(list)
-        self._is_watching, self._fits_once = True, True
+        self._callers: defaultdict[Site, set[_Caller]] = defaultdict(set)
+        self._is_watching, self._fit_is_in_loop = True, False
 
     def watch(self) -> None:
         def in_keras(keras: Any) -> None:
@@ -43,7 +52,8 @@ class Sites:
     def _wrap(self, owner: type, name: str) -> None:
         def noting(method: Any, caller: FrameType, args: Any, kwargs: Any) -> Any:
             if self._is_watching and (frames := self._own_frames()):
-                self._made[_site_of(frames[0])].append(args[0])
+                self._made[site := _site_of(frames[0])].append(args[0])
+                self._callers[site].update(map(_caller_of, frames))
             return method(*args, **kwargs)
 
         wrap_method(owner, name, noting)
@@ -55,7 +65,8 @@ class Sites:
         self._is_watching = False
         if frames := self._own_frames():
             self._fit = _site_of(frames[0])._replace(called="fit")
-            self._fits_once = turns_around(reversed(frames)).total == 1
+            self._callers[self._fit].update(map(_caller_of, frames))
+            self._fit_is_in_loop = turns_around(reversed(frames)).total != 1
 
     @property
     def fit(self) -> Site:
@@ -83,9 +94,37 @@ class Sites:
         site = self.of(model, "compile")
         if any(each is not model for each in self.others_from(site)):
             raise UnsuitableError(f"{site} compiles several models")
-        if not self._fits_once or sum(called_name(call) == "fit" for call in self._calls) > 1:
+        if self._may_fit_again:
             raise UnsuitableError(f"at {site} it would stay in force for other calls of fit")
         return site
+
+    def of_data(self, made: object, called: str) -> Site:
+        """A launch ends at the first `fit`, so what the call makes after that is never tried."""
+        site = self.of(made, called)
+        callers = self._callers[site._replace(called="")]
+        is_in_loop = any(outline_of(each.file).loops.get(each.line) for each in callers)
+        runs_again = (is_in_loop and self._fit_is_in_loop) or self._has_call_to_come(callers)
+        if runs_again and self._may_fit_again:
+            raise UnsuitableError(f"{site} may also make the data of a later fit")
+        return site
+
+    @property
+    def _may_fit_again(self) -> bool:
+        return (
+            self._fit_is_in_loop
+            or self._has_call_to_come(self._callers[self._fit])
+            or sum(called_name(call) == "fit" for call in self._calls) > 1
+        )
+
+    def _has_call_to_come(self, callers: set[_Caller]) -> bool:
+        """Whether the source calls one of their functions at a line that was not seen to."""
+        functions = {each.function for each in callers}
+        seen = {(each.file, each.line) for each in callers}
+        return any(
+            seen.isdisjoint((file, line) for line in range(call.lineno, (call.end_lineno or 0) + 1))
+            for file, call in self._calls_by_file
+            if called_name(call) in functions
+        )
 
     def calls_of(self, *names: str) -> Iterator[Site]:
         for file, call in self._calls_by_file:
@@ -101,10 +140,16 @@ class Sites:
 
     @functools.cached_property
     def _calls_by_file(self) -> list[tuple[str, ast.Call]]:
-        files = {self.top.file, self._fit.file, *(site.file for site in self._made)}
+        files = {self.top.file, *(each.file for own in self._callers.values() for each in own)}
         trees = {file: ast.parse("".join(linecache.getlines(file))) for file in files}
         nodes = ((file, node) for file, tree in trees.items() for node in ast.walk(tree))
         return [(file, node) for file, node in nodes if isinstance(node, ast.Call)]
+
+
+def _caller_of(frame: FrameType) -> _Caller:
+    if (function := frame.f_code.co_name) == "__init__":
+        function = type(own_local(frame, "self")).__name__
+    return _Caller(os.path.realpath(frame.f_code.co_filename), frame.f_lineno, function)
 
 
 def _site_of(frame: FrameType) -> Site:

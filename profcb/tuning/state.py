@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 from profcb.recording import frameworks
+from profcb.recording.frameworks.pipeline import stages_of
 from profcb.recording.process.usage import room_bytes
 from profcb.tuning import doubts, feed, timing
 from profcb.tuning.job import FUNCTIONS, Job
@@ -107,12 +108,30 @@ def left_as_found(job: Job) -> Iterator[None]:
     names = [name for name in (*FUNCTIONS, "history", "stop_training") if hasattr(model, name)]
     attributes = {name: getattr(model, name) for name in names}
     try:
-        with _keeping_random_state(), _keeping_loader(job):
+        with _keeping_random_state(), _keeping_seeds(job), _keeping_loader(job):
             yield
     finally:
         job.install()
         for name, value in attributes.items():
             setattr(model, name, value)
+
+
+@contextlib.contextmanager
+def _keeping_seeds(job: Job) -> Iterator[None]:
+    """Keras 3 keeps them in variables: one for unseeded draws, and one for each random layer."""
+    stages = stages_of(job.data) if job.chain else ()
+    graphs = [each.function.graph for stage in stages for each in stage._functions()]
+    variables = [each for graph in graphs for each in graph.variables]
+    with contextlib.ExitStack() as stack:
+        if not job.is_keras_2:
+            from keras.src.backend.common import global_state
+
+            generator = global_state.get_global_attribute(name := "global_seed_generator")
+            stack.callback(global_state.set_global_attribute, name, generator)
+            variables += [generator.state] if generator else []
+        for each in variables:
+            stack.callback(each.assign, each.numpy().copy())
+        yield
 
 
 @contextlib.contextmanager

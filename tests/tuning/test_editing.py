@@ -89,6 +89,20 @@ def test_statements_go_where_they_are_needed(script):
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        "import keras\nimport numpy\nHERE\nm.fit(d)\nimport matplotlib\n",
+        "import tensorflow\nset_backend()\nimport keras\nHERE\nbuild()\nfrom keras import ops\n",
+        "import os\nhide_gpus()\nimport tensorflow as tf\nHERE\nm.fit(d)\nimport pandas\n",
+        "import os\nset_backend()\nfrom models import build\nHERE\nbuild()\n",
+    ],
+)
+def test_a_choice_for_keras_comes_after_its_import_and_before_the_model(script, source):
+    edit = AtTop(site(script, "", 1), ("choose()",), after_imports=True)
+    assert after(script, source.replace("HERE\n", ""), edit) == source.replace("HERE", "choose()")
+
+
+@pytest.mark.parametrize(
     "saved",
     [
         b"# caf\xc3\xa9\nm.fit(d)\nend()\n",

@@ -174,3 +174,28 @@ def test_mistakes_raise_at_once():
     ]:
         with pytest.raises(ValueError, match=said):
             profcb.tune(*arguments, **options)
+
+
+def test_seeds_outside_the_model_are_put_back():
+    import keras
+
+    if keras.__version__ < "3":
+        pytest.skip("Keras 2 keeps them in its kernels")
+
+    class Noisy(keras.layers.Layer):
+        def call(self, x):
+            return x + keras.random.normal((8,))
+
+    def trained(*, is_tuned):
+        keras.utils.set_random_seed(0)  # for the layers, which are made first
+        model = built(keras, Noisy(), keras.layers.Dense(8))
+        keras.random.normal((1,))  # so that the generator for unseeded draws exists
+        noise = keras.layers.GaussianNoise(1.0, seed=1)
+        data = tf.data.Dataset.from_tensor_slices(X).batch(8)
+        data = models.as_written(data.map(lambda x: (noise(x, training=True), x)))
+        if is_tuned:
+            profcb.tune(model, data, budget_seconds=0.01, verbose=False)
+        model.fit(data, shuffle=False, verbose=0)
+        return model
+
+    models.assert_same_weights(trained(is_tuned=True), trained(is_tuned=False), tolerance=0)

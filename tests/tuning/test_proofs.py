@@ -12,6 +12,7 @@ import psutil
 import pytest
 import tensorflow as tf
 
+from profcb.tuning.candidates import CANDIDATES
 from profcb.tuning.job import Job
 from profcb.tuning.runner import TrialRunner
 from profcb.tuning.state import Snapshot
@@ -277,3 +278,18 @@ def test_a_quicker_compilation_is_seen_and_a_warm_one_is_not(tmp_path, monkeypat
     first = bench.prepare({})
     assert bench.prepare({"steps_per_execution": 4}) == pytest.approx(first, abs=0.1)
     assert bench.prepare({"jit_compile": False}) == pytest.approx(first - 3, abs=0.1)
+
+
+@pytest.mark.parametrize("is_generator", [False, True])
+def test_keras_2_would_give_the_workers_to_validation_too(any_keras, is_generator):
+    class Rows(any_keras.utils.Sequence):
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            return ROWS, ROWS
+
+    validation = ((ROWS, ROWS) for _ in range(8)) if is_generator else Rows()
+    job = Job.of(models.dense_model(any_keras), {"x": Rows(), "validation_data": validation})
+    doubt = CANDIDATES["workers"].doubt(job, 4)
+    assert ("to validation too" in (doubt or "")) == (is_generator and job.is_keras_2)

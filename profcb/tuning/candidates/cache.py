@@ -144,7 +144,7 @@ def _doubt(job: Job, value: bool) -> str | None:
 def _edits(job: Job, value: bool, sites: Sites) -> list[Edit]:
     assert job.chain
     before = job.chain.links[: _place(job.chain) + 1]
-    site = sites.of(before[-1].original, "map")
+    site = sites.of_data(before[-1].original, "map")
     for other in (Chain.of(each) for each in sites.others_from(site)):
         varying = (link.effects & _VARYING for link in other.links if not _reshuffles(link))
         if other.effects(0) & _VARYING or any(varying):

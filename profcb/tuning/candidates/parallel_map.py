@@ -76,7 +76,7 @@ def _edits(job: Job, value: int, sites: Sites, *, stateful: bool) -> list[Edit]:
     assert job.chain
     edits: list[Edit] = []
     for at in _untuned(job.chain, value, stateful=stateful):
-        site = sites.of(job.chain.links[at].original, "map")
+        site = sites.of_data(job.chain.links[at].original, "map")
         if not stateful and any(
             Effect.STATE in effects_of(each) for each in sites.others_from(site)
         ):

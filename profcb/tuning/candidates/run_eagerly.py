@@ -30,7 +30,12 @@ def _doubt(job: Job, value: bool) -> str | None:
 
 
 def _edits(job: Job, value: bool, sites: Sites) -> list[Edit]:
-    return [SetArgument(sites.of_compile(job.model), "run_eagerly", str(value))]
+    site = sites.of_compile(job.model)
+    edits: list[Edit] = [SetArgument(site, "run_eagerly", str(value))]
+    if not job.is_keras_2:  # once the model is not eager, Keras 3 chooses XLA by the machine
+        jitted = bool(_apply(job, value).compiled["jit_compile"])
+        edits.append(SetArgument(site, "jit_compile", str(jitted)))
+    return edits
 
 
 CANDIDATE = Candidate("run_eagerly", Acts.ON_MODEL, is_flag, _propose, _apply, _edits, doubt=_doubt)

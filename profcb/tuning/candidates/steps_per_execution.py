@@ -59,6 +59,8 @@ def _edits(job: Job, value: int, sites: Sites) -> list[Edit]:
     site = sites.of_compile(job.model)
     if sites.passes("steps", "validation_steps") or job.arguments.get("validation_steps"):
         raise UnsuitableError(f"at {site} it would round the steps of other calls up to {value}")
+    if job.is_keras_2 and job.validation.data is not None and not job.validation.batches():
+        raise UnsuitableError(f"at {site} Keras 2 would need the length of the validation data")
     return [SetArgument(site, "steps_per_execution", str(value))]
 
 

@@ -13,6 +13,12 @@ from profcb.tuning.job import Job
 from profcb.tuning.sites import Sites
 
 
+def _looks_at_a_batch_first(job: Job) -> bool:
+    """Keras 3 does so to build the model, and then uses all that workers had loaded behind it."""
+    has_strategy = getattr(job.model, "_distribute_strategy", None) is not None
+    return not job.is_keras_2 and (job.backend != "tensorflow" or has_strategy)
+
+
 def _propose(job: Job, clues: Clues) -> Iterator[Proposal]:
     if job.workers is None:
         return
@@ -21,7 +27,7 @@ def _propose(job: Job, clues: Clues) -> Iterator[Proposal]:
     caveat = (
         "Several threads then call __getitem__ at once, so it must change nothing that they share."
     )
-    if job.backend != "tensorflow":
+    if _looks_at_a_batch_first(job):
         caveat += (
             " Written into the script, workers also make Keras repeat some batches in a model's "
             "first epoch and miss as many, which --apply prevents."
@@ -41,19 +47,25 @@ def _doubt(job: Job, value: int) -> str | None:
         return "workers start again in each epoch, so with steps_per_epoch other batches come"
     if job.is_keras_2 and not is_built_in(job.data.on_epoch_end):
         return "with workers, Keras 2 calls the data's on_epoch_end at other times"
+    if job.is_keras_2 and (validation := job.validation).is_python_data:
+        is_generator = validation.workers is None
+        if is_generator or doubts.loader_of(validation, with_epochs=True).state:
+            return "Keras 2 gives the workers to validation too, whose loader has state"
     return doubts.of_reading_ahead(job)
 
 
 def _edits(job: Job, value: int, sites: Sites) -> list[Edit]:
     if job.is_keras_2:
         return [SetArgument(sites.fit, "workers", str(value))]
-    if job.backend != "tensorflow":
+    if _looks_at_a_batch_first(job):
         raise UnsuitableError(
             "in the script, it makes Keras repeat and miss batches of a first epoch"
         )
-    site = sites.of(job.data, "__init__")
+    site = sites.of_data(job.data, "__init__")
     if any(type(each) is not type(job.data) for each in sites.others_from(site)):
         raise UnsuitableError(f"loaders of other classes share {site}")
+    if len(sites.others_from(site)) > 1 and job.arguments.get("validation_steps"):
+        raise UnsuitableError(f"at {site} it would change the batches of validation_steps")
     return [SetArgument(site, "workers", str(value))]
 
 
