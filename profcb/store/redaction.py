@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 _MOST_CHARACTERS, _LONGEST_STRING = 200, 16
 _STRING_OR_COMMENT = re.compile(r"""(\"{3}|'{3}|["'])((?:\\.|(?!\1).)*)(?:\1|$)|#.*""")
+_ONE_DASH_OPTION = re.compile(r"-[A-Za-z][\w-]{0,15}")
 _SECRET = re.compile(r"key|token|secret|pass|auth|credential", re.IGNORECASE)
 
 
@@ -28,7 +29,8 @@ def shown_command(program: Sequence[str], arguments: Sequence[str]) -> str:
     """Without long values, and without those of options that are named like a secret."""
     words, option = [*program[:-1], os.path.basename(program[-1])], ""
     for word in arguments:
-        if word.startswith("--") and "=" not in word:
+        has_one_dash = _ONE_DASH_OPTION.fullmatch(word) and not _SECRET.search(option)
+        if has_one_dash or (word.startswith("--") and "=" not in word):
             words.append(option := word)
             continue
         name, equals, value = re.fullmatch(r"(?:([-+\w.]+)(=))?(.*)", word, re.DOTALL).groups("")  # type: ignore[union-attr]

@@ -117,6 +117,23 @@ def custom_loop():
     time.sleep(1)
 
 
+def slow_data_after_the_loop():
+    model, optimizer = build(), keras.optimizers.SGD()
+    update = tf.function(lambda x: descend(model, optimizer, x))
+
+    def data(count, seconds):
+        def rows():
+            for _ in range(count):
+                time.sleep(seconds)
+                yield X
+
+        return tf.data.Dataset.from_generator(rows, output_signature=tf.TensorSpec(X.shape))
+
+    for x in data(40, 0.03):
+        update(x)
+    list(data(4, 0.75))
+
+
 def eager_loop():
     model, optimizer = build(), keras.optimizers.SGD()
     for _ in range(150):

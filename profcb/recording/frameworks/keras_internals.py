@@ -21,6 +21,7 @@ from profcb.recording.process.messages import Warnings
 from profcb.store.vocabulary import Phase
 
 CALLS = {Phase.TRAIN: "fit", Phase.TEST: "evaluate", Phase.PREDICT: "predict"}
+PHASES = {call: phase for phase, call in CALLS.items()}
 _MODULES = ("keras.", "tf_keras.")
 PACKAGES: tuple[str, ...] = ("keras", "tf_keras", "optree")  # Keras walks its trees with the last
 INPUT_RUNNERS: tuple[str, ...] = ("/py_dataset_adapter.py", "/utils/data_utils.py")
@@ -200,6 +201,15 @@ def hooks_on_other_threads(callbacks: Any) -> set[str]:
 def validation_steps() -> int | None:
     steps = own_local(frame, "steps") if (frame := running_call()) else None
     return int(steps) if isinstance(steps, numbers.Integral) and int(steps) > 0 else None
+
+
+def validation_length() -> int | None:
+    """The batches of a whole pass, where Keras knows them."""
+    if (frame := running_call()) is None:
+        return None
+    length = getattr(own_local(frame, "epoch_iterator"), "_num_batches", None)
+    length = length or getattr(own_local(frame, "data_handler"), "inferred_steps", None)
+    return int(length) if length else None
 
 
 def join_list(callbacks: Any, callback: Any) -> None:

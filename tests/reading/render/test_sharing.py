@@ -71,6 +71,8 @@ def test_metrics_are_flat_numbers_with_names_that_trackers_take(slow_fit):
     [
         ("--epochs 3 -v", "--epochs 3 -v"),
         ("--api-key abc --lr=0.1", "--api-key ... --lr=0.1"),
+        ("-token abc -n 3 -1", "-token ... -n 3 -1"),
+        ("--password -abc", "--password ..."),
         ("--HF_TOKEN=abc db.password=x", "--HF_TOKEN=... db.password=..."),
         ("https://me:word@example.org/data", "..."),
     ],

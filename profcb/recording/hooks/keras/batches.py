@@ -41,6 +41,7 @@ class Batches:
         self._timed_iterators: weakref.WeakSet[Any] = weakref.WeakSet()
         self._opens_pass, self._unfinished, self._sized = True, False, False
         self._has_validated = False
+        self._left_to_validate: int | None = None  # in this pass
         self._ended_at: float | None = None  # the last step's batch
         self._pass_began_at: float | None = None  # until its first batch ends
         epochs = (params.get("epochs") or 1) - initial_epoch
@@ -81,7 +82,7 @@ class Batches:
             self._engine.end_uncounted(self._pass_began_at)
             self._pass_began_at = None
         if phase == Phase.TEST and self._loop.workload.trains:
-            self._log.emit(events.Validated(self._test_stride))
+            self._count_validated()
 
     def begin_epoch(self, epoch: int) -> None:
         self._log.enter(RunPart.EPOCH_TURNS)
@@ -96,6 +97,8 @@ class Batches:
         self._end_pass(RunPart.EPOCH_TURNS)
         # Under a plan, training alone runs several batches in each call.
         self._test_stride = keras_internals.steps_per_execution(self._model)
+        if self._test_stride > 1:
+            self._left_to_validate = keras_internals.validation_length()
         if self._counted == Phase.TEST:
             self._engine.resume()
             self._engine.end_step(RunPart.VALIDATION)
@@ -151,6 +154,14 @@ class Batches:
             self._engine.drop_step(part)
         self._opens_pass, self._unfinished = True, False
         self._engine.end_step(part, ended_at and max(ended_at, self._log.hook_ended_at))
+
+    def _count_validated(self) -> None:
+        """A pass's last execution may be short."""
+        batches = self._test_stride
+        if self._left_to_validate:
+            batches = min(batches, self._left_to_validate)
+            self._left_to_validate -= batches
+        self._log.emit(events.Validated(batches))
 
     def _count_trained(self, before: int) -> None:
         self._trained = keras_internals.batches_trained(self._model)

@@ -13,7 +13,7 @@ from profcb.recording.engine.blame import call_site
 from profcb.recording.engine.loop import Config, Loop
 from profcb.recording.frameworks import keras_internals
 from profcb.recording.frameworks.interface import Workload
-from profcb.recording.frameworks.keras_internals import CALLS
+from profcb.recording.frameworks.keras_internals import CALLS, PHASES
 from profcb.recording.hooks.base import BaseProfiler
 from profcb.recording.hooks.keras import timed_list
 from profcb.recording.hooks.keras.batches import Batches
@@ -22,7 +22,6 @@ from profcb.recording.process.messages import warn
 from profcb.store.vocabulary import Phase, RunPart
 
 Logs = dict[str, Any] | None
-_PHASES = {call: phase for phase, call in CALLS.items()}
 
 
 class KerasProfiler(BaseProfiler, keras_internals.ServesTfKeras, keras.callbacks.Callback):  # type: ignore[misc]
@@ -183,7 +182,7 @@ class KerasProfiler(BaseProfiler, keras_internals.ServesTfKeras, keras.callbacks
         own_call = call == CALLS[self._phase]
         if not own_call and (call, self._phase) != ("fit", Phase.TEST):
             if self._engine.config.schedule is not None:
-                phase = _PHASES[call]
+                phase = PHASES[call]
                 warn(f"{call} is not profiled, since phase is {self._phase!r}. Pass {phase=}.")
             return
         dataset, size = keras_internals.data_of_running_call() if own_call else (None, None)

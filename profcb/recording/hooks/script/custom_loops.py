@@ -67,6 +67,7 @@ class CustomLoops:
         self._latest: _Line | None = None
         self._running = False  # whether the latest call is
         self._in_a_row, self._ended_at = 0, 0.0
+        self._waited: float | None = None  # for input, since the latest call
 
     def watch_functions(self, framework: Framework, module: Any) -> None:
         if functions := framework.functions:
@@ -85,11 +86,13 @@ class CustomLoops:
     @harmless
     def rest(self) -> None:
         """Something that is no part of a step begins."""
+        self._waited = None
         if self._engine:
             self._end_validation()
             self._engine.end_step()
 
     def end(self, *, failed: bool = False) -> None:
+        self._waited = None
         if self._engine and self._script.is_at_home:
             self._end_validation()
             self._engine.end(failed=failed)
@@ -100,8 +103,14 @@ class CustomLoops:
     def _around_fetch(self, method: Any, caller: FrameType, args: Any, kwargs: Any) -> Any:
         began_at, batch = clock.now(), method(*args, **kwargs)
         if not self._script.depth and self._engine and self._script.is_at_home:
-            self._engine.input.fetched(began_at)
+            self._waited = (self._waited or 0.0) + clock.now() - began_at
         return batch
+
+    def _count_wait(self) -> None:
+        """Only once another call follows, since the script may go on fetching after its loop."""
+        waited, self._waited = self._waited, None
+        if self._engine and waited is not None:
+            self._engine.input.fetched(clock.now() - waited)
 
     def _around_function(
         self,
@@ -224,6 +233,7 @@ class CustomLoops:
         """As the start of a step, as validation, or inside the leader's step."""
         leader = self._leader
         if leader and self._engine and leader.trains and not line.trains and leader.calls > 1:
+            self._count_wait()
             if self._in_a_row >= _CALLS_IN_A_ROW:
                 self._validate(self._engine)
             return
@@ -233,6 +243,7 @@ class CustomLoops:
         # Two short loops that alternate are one step, so each return to the lead is harder.
         if line is not leader and (outranks or self._in_a_row >= _CALLS_IN_A_ROW * 4**line.leads):
             self._lead(line, framework, model, arguments)
+        self._count_wait()
         if line is self._leader and self._engine:
             self._end_validation()
             self._engine.step(line.calls)

@@ -14,13 +14,11 @@ from profcb.recording.account import events
 from profcb.recording.account.events import CallSite
 from profcb.recording.frameworks import keras_internals
 from profcb.recording.frameworks.interception import wrap_method
-from profcb.recording.frameworks.keras_internals import CALLS, callbacks_in
+from profcb.recording.frameworks.keras_internals import PHASES, callbacks_in
 from profcb.recording.hooks.script.custom_loops import CustomLoops
 from profcb.recording.hooks.script.script import Script
 from profcb.recording.process import clock
 from profcb.store.vocabulary import RunPart
-
-_PHASES = {call: phase for phase, call in CALLS.items()}
 
 
 class KerasCalls:
@@ -29,7 +27,7 @@ class KerasCalls:
         self._callbacks: dict[tuple[CallSite, int, int], Any] = {}
 
     def watch(self, keras: Any) -> None:
-        for name in _PHASES:
+        for name in PHASES:
             signature = inspect.signature(getattr(keras.Model, name))
             wrap_method(keras.Model, name, functools.partial(self._around, name, signature))
 
@@ -104,7 +102,7 @@ class KerasCalls:
             script.folder.make()
             verbose = script.verbose and not at_home
             callback = ProfileBatch(
-                script.folder.path, script.schedule, phase=_PHASES[site.name], verbose=verbose
+                script.folder.path, script.schedule, phase=PHASES[site.name], verbose=verbose
             )
             if at_home:
                 script.host(callback._engine)

@@ -66,7 +66,9 @@ def _length(node: ast.expr, frame: FrameType) -> int | None:
         return min(filter(None, (_length(each, frame) for each in node.args)), default=None)
     try:
         if isinstance(node, ast.Call) and called_name(node) == "take":
-            return int(_value(node.args[0], frame))
+            assert isinstance(node.func, ast.Attribute)
+            limits = int(_value(node.args[0], frame)), _length(node.func.value, frame)
+            return min((each for each in limits if each is not None and each >= 0), default=None)
         return len(_value(node, frame))
     except Exception:  # such as a generator, or a dataset that repeats
         return None

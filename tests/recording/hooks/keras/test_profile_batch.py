@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import profcb
+from profcb.reading.analysis.analyze import record_at
 from tests.support import models
 from tests.support.models import captured, dataset, dense_model, fit, span
 from tests.support.oracle import marked_steps, trace_files
@@ -105,6 +106,14 @@ def test_a_window_runs_on_across_epochs_with_validation_apart(logs, any_keras):
     assert apart["validation", 8] > 300 and apart["epoch end", 8] > 300
     assert "EagerPyFunc" not in {op.type for op in report.ops}
     assert callback.clock.validation.steps == 3
+
+
+@pytest.mark.parametrize("batches", [3, 10])
+def test_a_short_last_execution_of_validation_counts_its_own_batches(logs, any_keras, batches):
+    model, callback = dense_model(any_keras, steps_per_execution=8), profcb.ProfileBatch(logs, 9)
+    validation = models.untuned(dataset(batches))
+    fit(model, dataset(16), callback, epochs=2, validation_data=validation)
+    assert record_at(str(logs)).validation.batches == 2 * batches
 
 
 def test_an_earlier_callbacks_epoch_end_is_in_no_step(logs, any_keras):

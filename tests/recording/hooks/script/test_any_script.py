@@ -107,3 +107,8 @@ def test_a_forked_child_is_covered_and_a_new_python_is_said_not_to_be(ran):
 
 def test_the_script_cannot_tell_that_it_is_watched(ran):
     assert calls(report_of(ran, "invisible")) == [("fit", 1), ("train_on_batch", 30)]
+
+
+def test_fetches_after_a_loop_are_not_its_wait_for_input(ran):
+    run = report_of(ran, "slow_data_after_the_loop").run
+    assert 0.4 < run.input_wait_s < 2.5 and run.input_wait_s < run.parts_s["steps"]

@@ -21,6 +21,10 @@ def must_not_run():
 class Loader:
     size = property(lambda self: must_not_run())
     __getitem__ = __getattr__ = lambda self, key: must_not_run()
+class Dataset(list):
+    def take(self, count):
+        return self[:count] if count >= 0 else self
+rows = Dataset(range(20))
 loader, calls = Loader(), []
 """
 
@@ -55,6 +59,10 @@ def turns_in_call(tmp_path, number, source):
         ("for e in range(8):\n for x, y in zip(data, endless()): step()", 80, 0.125),
         ("def epoch(n):\n for i in range(n): step()\nfor e in range(10): epoch(4)", 40, 0.3),
         ("for e in range(8):\n for x in (x for x in data): step()", None, 0.125),
+        ("for x in rows.take(15): step()", 15, 0),
+        ("for x in rows.take(10_000): step()", 20, 0),
+        ("for x in rows.take(-1): step()", 20, 0),
+        ("for x in Dataset(rows).take(-1): step()", None, 0),
         ("while True: step()", None, 0),
         ("for x in endless(): step()", None, 0),
     ],
