@@ -160,6 +160,8 @@ class MemorySampled(Event):
 
 
 class GpuSampled(Event):
+    """None for what this GPU does not tell, as under MIG."""
+
     number: int  # among the job's own
     name: str
     busy_share: float | None

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from profcb.recording.account.events import TimedStep
 from profcb.recording.engine.loop import Loop
-from profcb.recording.engine.planners import Fate, Planner, State, Trigger, Window, planner_for
+from profcb.recording.engine.planners import Fate, Planner, Trigger, Window, planner_for
 from profcb.recording.engine.schedules import Auto, Every, Schedule, StepRange
 from profcb.recording.process.messages import Warnings, warn
 
@@ -55,9 +55,7 @@ class Agenda:
             steps, first = self._requests.popleft()
             first = max(first or number, number)
             self.requested = Window(first, first + steps - 1, Trigger.REQUESTED)
-        waiting = (
-            w for w in (self.requested, self.planner.upcoming) if w and w.state is State.WAITING
-        )
+        waiting = (w for w in (self.requested, self.planner.upcoming) if w and not w.is_taken)
         window = next((window for window in waiting if window.meets(number, batches)), None)
         if window and window.trigger is Trigger.PLANNED and not self._wants_window():
             self.planner, self.windows_reached = Planner(), self.windows_reached + 1

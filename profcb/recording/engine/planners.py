@@ -19,18 +19,12 @@ class Trigger(enum.Enum):
     VALIDATION = enum.auto()  # it is slow. Only two facts of the trace are kept
 
 
-class State(enum.Enum):
-    WAITING = enum.auto()
-    OPEN = enum.auto()
-    DONE = enum.auto()  # recorded or refused, and not to be opened again
-
-
 @dataclass(eq=False)
 class Window:
     first: int
     last: int
     trigger: Trigger = Trigger.PLANNED
-    state: State = State.WAITING
+    is_taken: bool = False  # it is open, recorded or refused, and is not to be opened again
     may_shrink: bool = False  # where its steps make too many events
     has_shrunk: bool = False
 

@@ -148,9 +148,8 @@ class Run:
             return
         self._gpus_at, log = clock.now() + gpus.PERIOD_SECONDS, weakref.ref(self.log)
 
-        def tell(readings: list[gpus.Reading]) -> None:  # raising ends the meter of a dropped run
-            for number, reading in enumerate(readings):
-                log().emit(events.GpuSampled(number, *reading))  # type: ignore[union-attr]
+        def tell(reading: events.GpuSampled) -> None:  # raising ends the meter of a dropped run
+            log().emit(reading)  # type: ignore[union-attr]
 
         with contextlib.suppress(Exception):  # a framework that is just starting
             if ordinals := frameworks.gpus_in_use():

@@ -25,6 +25,15 @@ class Callee(NamedTuple):
     package: str = ""  # of the module, or of the class of a global that is called
 
 
+def _root_and_attributes(node: ast.expr) -> tuple[ast.expr, list[str]]:
+    """`np.random.rand` gives the node of `np`, and the two words after it."""
+    words = list[str]()
+    while isinstance(node, ast.Attribute):
+        words.insert(0, node.attr)
+        node = node.value
+    return node, words
+
+
 def callee_at(frame: FrameType, instruction: int) -> Callee | None:
     """A function that is written in C has no frame. Python 3.10 does not tell where a call is."""
     code = frame.f_code
@@ -45,10 +54,7 @@ def callee_at(frame: FrameType, instruction: int) -> Callee | None:
         return None
     if not isinstance(node, ast.Call):
         return None
-    words, function = list[str](), node.func
-    while isinstance(function, ast.Attribute):
-        words.insert(0, function.attr)
-        function = function.value
+    function, words = _root_and_attributes(node.func)
     if not isinstance(function, ast.Name):
         return Callee(words[-1]) if words else None
     is_local = is_method or function.id in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
@@ -148,10 +154,7 @@ def _makers(value: ast.expr, imported: dict[str, str]) -> Iterator[str]:
     elif isinstance(value, (ast.List, ast.ListComp)):
         yield "list"
     elif isinstance(value, ast.Call):
-        words, function = list[str](), value.func
-        while isinstance(function, ast.Attribute):
-            words.insert(0, function.attr)
-            function = function.value
+        function, words = _root_and_attributes(value.func)
         if words[-1:] in (["tolist"], ["split"]):
             yield "list"
         elif isinstance(function, ast.Name) and function.id in imported:

@@ -13,7 +13,7 @@ from profcb.recording.engine.captures import Captures, Recorded
 from profcb.recording.engine.event_log import EventLog
 from profcb.recording.engine.loop import Config, Loop
 from profcb.recording.engine.open_window import OpenWindow
-from profcb.recording.engine.planners import Fate, State, Trigger, Window
+from profcb.recording.engine.planners import Fate, Trigger, Window
 from profcb.recording.engine.run import Admission
 from profcb.recording.engine.schedules import OnRequest, StepRange, WhenSlow, WholeBlock
 from profcb.recording.engine.timer import StepTimer
@@ -108,7 +108,7 @@ class Windows:
         self.agenda.paused = True
         if opened := self.open:
             self.close()
-            opened.window.state = State.WAITING  # the rest of it is still wanted
+            opened.window.is_taken = False  # the rest of it is still wanted
 
     def open_for_validation(self, loop: Loop, batches: int) -> OpenWindow | None:
         with self._pause():
@@ -215,7 +215,7 @@ class Windows:
             warnings.once(reason, reason)
             return
         lifecycle.save_abandoned()
-        window.state = State.DONE
+        window.is_taken = True
         if self._is_guest(window) and lifecycle.anyone_recording():
             self.agenda.refused(window, number)
             return
@@ -231,7 +231,7 @@ class Windows:
 
         def start() -> None:
             opened.start()
-            self.open, window.state = opened, State.OPEN
+            self.open = opened
             opened.sample(self._check)
 
         try:
@@ -255,7 +255,6 @@ class Windows:
         if opened is None:  # a signal handler got here first
             return
         window, steps, planner = opened.window, opened.steps, self.agenda.planner
-        window.state = State.DONE
         fate = self.agenda.judge(window, steps, cut=opened.in_step, displaced=displaced)
         try:
             opened.stop(save=fate is not Fate.DISCARD)

@@ -5,21 +5,14 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from profcb.recording.account.events import GpuSampled
 
 PERIOD_SECONDS = 1.0
 _USABLE_SHARE = 0.9  # the driver and the libraries keep the rest
 # A cap on power, a slowdown by the hardware, and the limits on heat. An idle GPU is not throttled.
 _THROTTLING = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
-
-
-class Reading(NamedTuple):
-    """None for what this GPU does not tell, as under MIG."""
-
-    name: str
-    busy_share: float | None
-    memory_bytes: int | None
-    is_throttled: bool | None
 
 
 @functools.cache
@@ -68,11 +61,12 @@ def _processes(handle: Any) -> list[int]:
     return [each.pid for each in _ask("GetComputeRunningProcesses", handle) or ()]
 
 
-def _read(handle: Any) -> Reading:
+def _read(number: int, handle: Any) -> GpuSampled:
     rates, memory = _ask("GetUtilizationRates", handle), _ask("GetMemoryInfo", handle)
     if (reasons := _ask("GetCurrentClocksEventReasons", handle)) is None:
         reasons = _ask("GetCurrentClocksThrottleReasons", handle)  # its name before driver 535
-    return Reading(
+    return GpuSampled(
+        number,
         _ask("GetName", handle) or "GPU",
         None if rates is None else min(rates.gpu / 100, 1.0),
         None if memory is None else int(memory.used),
@@ -89,7 +83,7 @@ def usable_bytes(ordinals: Sequence[int]) -> int | None:
 class Meter:
     """Reads on a thread of its own, since starting NVML takes long and a sick driver can hang."""
 
-    def __init__(self, ordinals: Sequence[int], tell: Callable[[list[Reading]], None]) -> None:
+    def __init__(self, ordinals: Sequence[int], tell: Callable[[GpuSampled], None]) -> None:
         self._stopped = threading.Event()
         threading.Thread(
             target=self._run, args=(ordinals, tell), name="profcb-gpus", daemon=True
@@ -98,8 +92,9 @@ class Meter:
     def stop(self) -> None:
         self._stopped.set()
 
-    def _run(self, ordinals: Sequence[int], tell: Callable[[list[Reading]], None]) -> None:
+    def _run(self, ordinals: Sequence[int], tell: Callable[[GpuSampled], None]) -> None:
         with contextlib.suppress(Exception):
             handles = _handles(ordinals)
             while handles and not self._stopped.wait(PERIOD_SECONDS):
-                tell(list(map(_read, handles)))
+                for number, handle in enumerate(handles):
+                    tell(_read(number, handle))
