@@ -195,3 +195,15 @@ def test_xprof_shows_the_true_steps_of_a_host_that_runs_ahead(python_with_tensor
     ours = [each.wall_ms for each in profcb.analyze(logs).steps if each.step in steps]
     assert len(steps) == len(ours) >= 6 and min(ours) > 10
     assert step_ms == pytest.approx(sum(ours) / len(ours), rel=0.02)
+
+
+def test_memory_is_noted_without_a_cpu_among_the_platforms(monkeypatch):
+    from jax._src import xla_bridge
+
+    from profcb.recording.frameworks.jax import profiler
+
+    monkeypatch.setattr(xla_bridge, "_backends", {"cuda": xla_bridge.get_backend()})
+    xla_bridge.get_backend.cache_clear()
+    with pytest.raises(RuntimeError, match="Unknown backend"):
+        jax.live_arrays("cpu")
+    profiler.note_memory()

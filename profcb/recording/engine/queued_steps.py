@@ -1,6 +1,7 @@
 """True step times for a loop whose Python runs ahead of the work that it launches."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from statistics import median
 
@@ -10,7 +11,7 @@ from profcb.recording.process import clock
 
 _MOST_COST_OF_MARKS, _MOST_COST_OF_WAITS = 0.003, 0.01  # of the run's time
 _MOST_MARKED, _MOST_UNWAITED = 128, 64  # steps
-_LEAST_FOR_MEDIAN = 3
+_LEAST_FOR_MEDIAN, _LATEST_WAITS = 3, 6
 _BUSY_SECONDS = 0.002  # a longer wait is more than the cost of asking
 
 
@@ -36,6 +37,7 @@ class QueuedSteps:
         self._mark_in = 0.0  # seconds of steps, until another mark is affordable
         self._wait_after = 1  # steps
         self._behind = False
+        self._were_behind = deque([True], _LATEST_WAITS)  # so that one early wait is enough
         self._usual: float | None = None  # the device's time for a batch
         self._host_step: float | None = None
 
@@ -91,8 +93,11 @@ class QueuedSteps:
             # No mark could tell, and the loop may have done the waiting itself, in its last step.
             self._behind = self._behind or median(s.seconds for s in self.held) < self._usual / 2
         if not self._can_mark:
-            # Once seen, it is assumed: a loop that has just read its loss shows no wait.
-            self._behind = self.hides_waits = self.hides_waits or self._behind
+            # One long wait may be a hiccup of the host's. After two it is assumed, since a loop
+            # that has just read its loss shows no wait.
+            self._were_behind.append(self._behind)
+            self.hides_waits = self.hides_waits or sum(self._were_behind) > 1
+            self._behind = self._behind or self.hides_waits
             self._space_waits(host, waited)
         steps, self.lag = self._release(len(self.held), waited), 0.0
         if warming:  # the host compiled, so only the wait tells of the device

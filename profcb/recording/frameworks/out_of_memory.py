@@ -1,5 +1,6 @@
 """A step has failed for lack of memory: what it needs, and which batch would fit."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -16,6 +17,10 @@ from profcb.store.vocabulary import Owner
 _MARGIN = 1.5
 _PASSING_VALUES = 2  # the backward pass holds an op's incoming gradient and its result
 _MOST_ROWS = 200
+_ITEM_BYTES = {"double": 8, "int64": 8, "half": 2, "bfloat16": 2, "uint8": 1, "int8": 1, "bool": 1}
+# Whose memory has run out. Neither has the room that profcb knows of.
+_OF_HOST = re.compile(r"CPU:\d+ by allocator|for an array with shape")
+_OF_TPU = re.compile(r"\bhbm\b", re.IGNORECASE)
 
 
 def explain(workload: Workload, step: int, error: BaseException) -> OutOfMemory:
@@ -30,7 +35,7 @@ def explain(workload: Workload, step: int, error: BaseException) -> OutOfMemory:
         layers = tuple(dict.fromkeys(layer_paths(workload.model)))
         places = DIALECTS[framework.name].places(counts.ops, set(), layers)
     costs = costs_of(memory_of(workload), _with_peak(steps), places)
-    room = _room(workload, asked := _asked(error))
+    room, asked = _room(workload, error), _asked(error)
     # On a CPU, a step that is queued takes its memory before the last has given any back.
     at_once = 2 if framework.queue and framework.keras_runs_ahead and not costs.accelerator else 1
     fitting = None if room is None else _fitting(steps, costs, room // at_once, asked)
@@ -53,16 +58,26 @@ def _asked(error: BaseException) -> int:
     return int(float(found[1]) * 1024 ** "BKMGT".index(found[2][0].upper())) if found else 0
 
 
-def _room(workload: Workload, asked: int) -> int | None:
+def _refused_tensor(error: BaseException) -> int:
+    """The bytes of the one that TensorFlow names, without XLA."""
+    if not (found := re.search(r"tensor with shape ?\[([\d,]+)\] and type (\w+)", str(error))):
+        return 0
+    return math.prod(map(int, found[1].split(","))) * _ITEM_BYTES.get(found[2], 4)
+
+
+def _room(workload: Workload, error: BaseException) -> int | None:
     """The failed step has given its memory back. An allocator keeps that for the next."""
     devices = workload.framework.devices
     allocator = devices.allocator()
     if not devices.accelerator():
+        if _OF_TPU.search(str(error)):
+            return None
         return max(allocator.peak - allocator.in_use if allocator else 0, room_bytes())
-    if allocator is None:
+    if allocator is None or isinstance(error, MemoryError) or _OF_HOST.search(str(error)):
         return None
-    # Where one request was refused whole, the peak has not come near the limit.
-    limit = allocator.limit or (gpus.usable_bytes(devices.gpus()) if asked else allocator.peak)
+    # Where one large request was refused whole, the peak has not come near the limit.
+    is_far = _asked(error) or _refused_tensor(error) > allocator.peak
+    limit = allocator.limit or (gpus.usable_bytes(devices.gpus()) if is_far else allocator.peak)
     return max(limit - allocator.in_use, 0) if limit else None
 
 

@@ -71,6 +71,11 @@ def test_a_device_that_keeps_up_leaves_each_step_its_own_time(train, clock):
     assert run.input_wait_s == pytest.approx(1)
 
 
+def test_one_slow_wait_does_not_discard_the_wait_for_input(train):
+    _, run = train(300, on_device=lambda n: 0.2 if n == 300 else 0.001, host=0.02, fetch=0.01)
+    assert run.input_wait_s == pytest.approx(3, rel=0.1)
+
+
 def test_a_stall_of_the_host_shows_although_the_device_is_behind(train, clock, device):
     def after(number):
         number % 4 or device.read_result()

@@ -60,10 +60,34 @@ def test_a_result_that_is_not_kept_must_fit_too():
     assert rows["first"] == pytest.approx(80 * 2**20, rel=0.01)
 
 
-@pytest.mark.parametrize(("usable", "fits"), [(14 * GIB, 128), (None, None)])
-def test_after_xla_has_failed_the_peak_is_no_limit(monkeypatch, usable, fits):
+BY_XLA = f"Out of memory while trying to allocate {64 * GIB} bytes."
+BY_TENSORFLOW = (
+    "OOM when allocating tensor with shape[2048,1048576,8] and type float on "
+    "/job:localhost/replica:0/task:0/device:{} by allocator {}"
+)
+
+
+@pytest.mark.parametrize(
+    ("message", "usable", "fits"),
+    [
+        (BY_XLA, 14 * GIB, 128),
+        (BY_XLA, None, None),
+        (BY_TENSORFLOW.format("GPU:0", "GPU_0_bfc"), 14 * GIB, 128),
+        (BY_TENSORFLOW.format("GPU:0", "GPU_0_bfc"), None, None),
+        (BY_TENSORFLOW.format("CPU:0", "cpu"), 14 * GIB, None),
+        ("Unable to allocate 12.0 GiB for an array with shape (9, 9)", 14 * GIB, None),
+    ],
+)
+def test_after_one_large_request_has_failed_the_peak_is_no_limit(
+    monkeypatch, message, usable, fits
+):
     monkeypatch.setattr(devices, "accelerator", lambda: "Tesla T4")
     monkeypatch.setattr(devices, "allocator", lambda: Allocator(peak=200 * 2**20, in_use=2**20))
     monkeypatch.setattr(gpus, "usable_bytes", lambda ordinals: usable)
-    found = explained(f"Out of memory while trying to allocate {64 * GIB} bytes.")
+    found = explained(message)
     assert found.fitting_batch_size == fits
+
+
+def test_the_hosts_memory_is_no_room_for_a_tpu():
+    found = explained("Ran out of memory in memory space hbm. Used 64.00G of 7.48G hbm.")
+    assert (found.room_bytes, found.fitting_batch_size) == (None, None)

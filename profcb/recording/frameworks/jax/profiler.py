@@ -11,7 +11,7 @@ from typing import Any
 from profcb.recording.frameworks.interception import wrap_lock
 from profcb.recording.frameworks.interface import Levels, ProfilerBusyError, Workload
 from profcb.recording.frameworks.jax.input_trace import InputTrace, with_input
-from profcb.recording.frameworks.jax.runtime import is_in_use, jax
+from profcb.recording.frameworks.jax.runtime import jax, platforms
 from profcb.recording.frameworks.tensorflow import profiler as tensorflow_profiler
 from profcb.recording.frameworks.tensorflow.runtime import has_started
 from profcb.store.discovery import TRACE_SUFFIX
@@ -89,7 +89,8 @@ def probes() -> tuple[Callable[[], bool], Callable[[], bool]] | None:
 
 def note_memory() -> None:
     """On a CPU, JAX traces no allocation."""
-    if is_in_use() and len(arrays := jax().live_arrays("cpu")) <= _MOST_ARRAYS and arrays:
+    arrays = jax().live_arrays("cpu") if "cpu" in platforms() else []
+    if 0 < len(arrays) <= _MOST_ARRAYS:
         held = sum(each.on_device_size_in_bytes() for each in arrays if not each.is_deleted())
         marker(LIVE_ARRAYS, allocator_name=LIVE_ARRAYS, bytes_allocated=held).__exit__(
             None, None, None

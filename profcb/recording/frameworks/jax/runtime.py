@@ -34,9 +34,14 @@ def jax() -> Any:
     return jax
 
 
+def platforms() -> list[str]:
+    """Those that have started. With `JAX_PLATFORMS`, the CPU need not be one."""
+    return list(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", ()))
+
+
 def is_in_use() -> bool:
     """Whether it has made an array or listed its devices. An import does not tell."""
-    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+    return bool(platforms())
 
 
 class _Compilations:

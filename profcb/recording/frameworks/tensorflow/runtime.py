@@ -66,7 +66,8 @@ def _next_module_ids() -> list[ctypes.c_int]:
     """Either library may have the counter, and where both do, only one is used."""
     folder, found = glob.escape(os.path.dirname(sys.modules["tensorflow"].__file__ or "")), []
     for path in glob.glob(f"{folder}/libtensorflow_*"):
-        with contextlib.suppress(ValueError, OSError):  # a build that does not export it
+        # A build may not export it, and Windows has no RTLD_NOLOAD.
+        with contextlib.suppress(ValueError, OSError, AttributeError):
             library = ctypes.CDLL(path, os.RTLD_NOLOAD)
             found.append(ctypes.c_int.in_dll(library, "_ZN3xla9HloModule22next_unique_module_id_E"))
     return found
