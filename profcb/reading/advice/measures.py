@@ -57,7 +57,8 @@ def wall_ms(report: Report, op_ms: float) -> float:
 
 
 def working_devices(report: Report) -> list[Device]:
-    idle = {note.subject for note in notes_about(report.warnings, About.IDLE_DEVICE)}
+    notes = notes_about(report.warnings, About.IDLE_DEVICE)
+    idle = {note.subject or note.split()[0] for note in notes}  # a saved report has only the words
     return [device for device in report.devices if device.kernels and device.name not in idle]
 
 

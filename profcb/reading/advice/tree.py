@@ -51,8 +51,11 @@ def tree_of(report: Report, record: RunRecord | None) -> Tree:
 
 def _is_apart(report: Report, record: RunRecord) -> bool:
     """Whether the user has chosen steps that do not stand for the run's main loop."""
-    has_others = bool(report.steps and record.loop.capture)
-    return bool(report.slow_baseline_ms) or (has_others and not _stands_for_loop(report, record))
+    return bool(report.slow_baseline_ms) or is_of_another_loop(report, record)
+
+
+def is_of_another_loop(report: Report, record: RunRecord) -> bool:
+    return bool(report.steps and record.loop.capture) and not _stands_for_loop(report, record)
 
 
 def _stands_for_loop(report: Report, record: RunRecord) -> bool:
@@ -108,7 +111,7 @@ def _loops(job: Job) -> list[Steps]:
     seconds = record.run.parts_s[RunPart.STEPS] - sum(steps.seconds for steps in found)
     if main is not None:
         seconds = record.calls[main].steps_s or seconds
-    seconds += python.seconds_in_steps(record)
+    seconds += python.seconds_in_steps(record.run)
     own = _pieces_in(job, main)
     if not record.tree.leaves:
         own += leaves.of_capture(job.report, loop.steps, main) if not record.hooks else ()
@@ -141,7 +144,7 @@ def _in_steps(steps: Steps, traced: Traced | None, least: float) -> list[Node]:
     ]
     if traced is None:
         return nodes
-    hooks = python.seconds_in_steps(steps.record) if steps.record else 0.0
+    hooks = python.seconds_in_steps(steps.record.run) if steps.record else 0.0
     return [
         *nodes,
         *python.of_sites(traced),

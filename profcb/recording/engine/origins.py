@@ -91,6 +91,7 @@ def things_of(workload: Workload, file: str) -> Things:
     data = getattr(workload.dataset, "_original_dataset", workload.dataset)
     described = pipeline.describe_pipeline(data)
     has_stages = described and described.source == Source.TF_DATA and described.transformations
+    is_known = described or data is None  # any other loader may augment, as PyTorch's do
     owners = {Owner.LOSS: getattr(model, "loss", None), Owner.OPTIMIZER: optimizer_of(model)}
     things = Things(
         {
@@ -103,7 +104,7 @@ def things_of(workload: Workload, file: str) -> Things:
         dict(kinds),
         {owner: Thing(type(each).__name__) for owner, each in owners.items() if each is not None},
         {},
-        tuple(_before_learning(model)) if workload.trains else (),
+        tuple(_before_learning(model)) if workload.trains and is_known else (),
     )
     modules = (sys.modules.get(type(each).__module__) for each in layers.values())
     # A notebook's cells are the texts that no file on disk stands behind.

@@ -153,14 +153,21 @@ def test_work_that_each_pass_throws_away_is_found_from_ordinary_steps(logs, phot
     assert code in (found.fix if found.fix else found.advice)
 
 
-def test_the_fix_for_a_folder_of_images_runs_on_the_dataset_that_keras_made(logs, tmp_path):
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_the_fix_for_a_folder_of_images_runs_on_the_dataset_that_keras_made(
+    logs, tmp_path, shuffle
+):
     noise = np.random.default_rng(0).integers(0, 255, (700, 700, 3), dtype="uint8")
     (folder := tmp_path / "images" / "cats").mkdir(parents=True)
     jpeg = tf.io.encode_jpeg(noise).numpy()
     for number in range(120):  # more than the shuffle buffer of Keras 2 holds
         (folder / f"{number}.jpg").write_bytes(jpeg)
-    data = keras.utils.image_dataset_from_directory(folder.parent, image_size=(8, 8), batch_size=4)
-    fixed = eval(slow_input(profile(logs, data)).fix, {"dataset": data})
+    data = keras.utils.image_dataset_from_directory(
+        folder.parent, image_size=(8, 8), batch_size=4, shuffle=shuffle
+    )
+    found = slow_input(profile(logs, data))
+    assert ("shuffle" in found.fix) == shuffle
+    fixed = eval(found.fix, {"dataset": data})
     assert len(list(fixed)) == 30
     shutil.rmtree(folder)
     assert len(list(fixed)) == 30

@@ -14,7 +14,7 @@ import pytest
 import profcb
 from profcb.reading.advice import diagnose
 from profcb.reading.advice.node import Symptom
-from profcb.reading.advice.remedies import REMEDIES, advice_on
+from profcb.reading.advice.remedies import REMEDIES, advice_on, context_of
 from profcb.reading.advice.remedies.entry import LEARNS
 from profcb.recording.hooks.keras import timed_list
 from profcb.store import run_records
@@ -396,15 +396,53 @@ def test_a_checkpoint_that_needs_validation_is_given_no_save_freq(tmp_path, opti
     assert found.fix is None and "save_freq=" not in found.words
 
 
-def test_validation_is_not_thinned_under_a_checkpoint_that_names_its_result(tmp_path):
-    saves = keras.callbacks.ModelCheckpoint("{val_loss:.2f}.keras")
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"filepath": "{val_loss:.2f}.keras"}, "checkpoint's path"),
+        ({"filepath": "best.keras", "save_best_only": True}, "saves over the best model"),
+    ],
+)
+def test_validation_is_not_thinned_under_a_checkpoint_that_needs_it(tmp_path, options, said):
+    saves = keras.callbacks.ModelCheckpoint(**options)
     found = of_run(
         {"steps": 5, "validation": 10},
         run={"epoch_count": 10, "callbacks": (Hook("ModelCheckpoint", "on_epoch_end", 10, 0),)},
         hooks=(timed_list._details(saves, "on_epoch_end"),),
         validation=Validation(10, 4000),
     )(tmp_path)
-    assert found.fix is None and "checkpoint's path" in found.words
+    assert found.fix is None and said in found.words
+
+
+def test_validation_that_is_already_thinned_gets_a_larger_frequency(tmp_path):
+    run, passes = {"epoch_count": 50}, Validation(10, 4000)
+    found = of_run({"steps": 5, "validation": 10}, run=run, validation=passes)(tmp_path)
+    assert found.fix == "model.fit(..., validation_freq=25)"
+
+
+@pytest.mark.parametrize(("call", "has_workers"), [("fit", True), ("loop", False)])
+def test_workers_are_advised_only_where_keras_reads_them(tmp_path, call, has_workers):
+    report = profcb.analyze(waiting_for("FlatMap::Generator").save(tmp_path))
+    loader = replace(report.input_stages[0], function="Rows.__getitem__ (t.py:9)", cpu_share=0.05)
+    calls = {"calls": (Call(call, "train.py", 1, 1, 5),)}
+    run = profcb.analyze(
+        save_run(tmp_path / "run", {"steps": 5}, run=calls, calls=(CallDetails(),))
+    ).run
+    found = diagnose(
+        replace(report, input_stages=(loader,), run=replace(run, ordinary_steps=None))
+    )[0].advice
+    assert (found.remedy.name == "workers") == has_workers
+
+
+def test_one_call_of_predict_gains_nothing_by_a_cache(tmp_path):
+    calls = {"calls": (Call("predict", "train.py", 1, 1, 5),)}
+    (path,) = run_records.find(
+        str(save_run(tmp_path, {"steps": 5}, run=calls, calls=(CallDetails(),)))
+    )
+    record = run_records.read(path)
+    record = replace(record, loop=replace(record.loop, name="predict"))
+    facts = context_of(profcb.analyze(tmp_path), record)
+    assert (facts["one_pass"], facts["later_epochs_share"]) == (True, 0)
 
 
 @pytest.mark.parametrize(
@@ -420,7 +458,7 @@ def test_validation_is_not_thinned_under_a_checkpoint_that_names_its_result(tmp_
 def test_float16_is_only_for_a_step_that_scales_its_loss(tmp_path, fast, scales_loss, policy):
     found = of_float32_on_a_gpu(fast_dtypes=fast, scales_loss=scales_loss)(tmp_path)
     assert (found.setting and found.setting.value) == policy
-    assert policy or "optimizer.scale_loss" in found.words
+    assert policy or ("LossScaleOptimizer" in found.words and "scale_loss" in found.words)
 
 
 @pytest.mark.parametrize(("epochs", "share"), [(1, None), (2, 0.5), (10, 0.9)])

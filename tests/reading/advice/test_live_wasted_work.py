@@ -10,6 +10,9 @@ from keras import layers
 
 import profcb
 from profcb.reading.analysis.analyze import record_at
+from profcb.recording.engine.origins import things_of
+from profcb.recording.frameworks.interface import Workload
+from profcb.recording.frameworks.tensorflow import TENSORFLOW
 from tests.support import models
 from tests.support.reports import finding
 
@@ -34,6 +37,13 @@ def test_a_frozen_base_is_wasted_work_unless_its_input_varies(logs, augments):
     report = fit(logs, model, data, epochs=3)
     wasted = [each.subject for each in report.findings if each.kind == "wasted_work"]
     assert wasted == ([] if augments else ["base"])
+
+
+@pytest.mark.parametrize(("data", "found"), [(None, 1), (zip((), (), strict=True), 0)])
+def test_no_layer_gets_the_same_input_from_a_loader_that_is_not_known(data, found):
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(2, trainable=False), layers.Dense(1)])
+    workload = Workload(TENSORFLOW, trains=True, get_model=lambda: model, dataset=data)
+    assert len(things_of(workload, __file__).unlearning) == found
 
 
 def test_padding_is_measured_on_the_batches_that_keras_fetches(logs):

@@ -237,6 +237,12 @@ def on_tpu(category, *, delay=0):
     return steps(10, {}, launch)
 
 
+@pytest.mark.parametrize(("dtype", "found"), [("float16", []), ("bfloat16", ["slow_dtype"])])
+def test_a_gpu_without_tensor_cores_is_no_slower_in_float16(analyze, dtype, found):
+    setup = Setup(dtype_policy=f"mixed_{dtype}", fast_dtypes=())
+    assert kinds(analyze(on_gpu(("conv", 9)), setup=setup)) == found
+
+
 def test_a_tpu_gets_bfloat16(analyze):
     setup = Setup(dtype_policy="float32", fast_dtypes=("bfloat16",), devices=("TPU:0",))
     assert "mixed_bfloat16" in fix(analyze(on_tpu("convolution fusion"), setup=setup))
@@ -271,3 +277,7 @@ def test_an_rnn_off_cudnn_matters_on_a_gpu_alone(analyze):
     assert (first.kind, first.subject) == ("graph_loop", "a") and "cuDNN" in first.evidence
     assert "recurrent_dropout=0.2" in first.advice
     assert kinds(analyze(steps(10, {"net/a/Add:Add": 9, **SMALL}), setup=setup)) == []
+    on_jax = analyze(
+        steps(10, {}, small_kernels), setup=Setup(backend="jax", off_cudnn=setup.off_cudnn)
+    )
+    assert not any("cuDNN" in each.evidence for each in on_jax.findings)

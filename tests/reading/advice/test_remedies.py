@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.remedies import UNPROVED, proofs
 from profcb.reading.advice.remedies import REMEDIES
+from profcb.store.run_record import Location
 from profcb.tuning.candidates import CANDIDATES, SAME_AS
 from tests.support import manual
 from tests.support.built_trees import Job
@@ -56,6 +57,11 @@ DEQUE, LIST = "collections.deque", "list"
         ("scores = np.append(scores, logits, axis=0)", "numpy.append", {}, "all of `scores`"),
         ("self.x = tf.concat([self.x, new], 0)", "tensorflow.concat", {}, "all of `self.x`"),
         ("batch = np.concatenate([left, right])", "numpy.concatenate", {}, None),
+        ("past = np.vstack((row, past[:-1]))", "numpy.vstack", {}, "all of `past`"),
+        ("x = np.stack([read(f) for f in files[idx]])", "numpy.stack", {}, None),
+        ("x = np.concatenate(parts, axis=0)", "numpy.concatenate", {}, None),
+        ("y = np.concatenate([y for x, y in pairs], axis=0)", "numpy.concatenate", {}, None),
+        ("images = np.stack(images, axis=0)", "numpy.stack", {}, None),
         ("log = pd.concat([log, row])", "pandas.concat", {}, "one DataFrame"),
         ("rows = df[df.user == user]", "pandas.OpsMixin.__eq__", {}, "Group `df`"),
         ("y = table.iloc[i]['y']", "pandas._LocationIndexer.__getitem__", {}, "to_numpy"),
@@ -80,3 +86,20 @@ def test_a_line_gets_the_remedy_that_fits_it_or_none(tmp_path, code, call, made_
     assert (
         advice in found.advice if advice else (found.advice, found.changes_learning) == ("", None)
     )
+
+
+@pytest.mark.parametrize(
+    ("code", "loop", "depth", "advice"),
+    [
+        ("m = load_model(PATH)", "for k in range(5):", 1, "load it once"),
+        ("m = load_model(f'fold{k}.h5')", "for k in range(5):", 1, None),
+        ("for x, y in data.take(1):", "for x, y in data.take(1):", 2, "Call it once"),
+        ("for x, y in data.take(1):", "for x, y in data.take(1):", 1, None),
+    ],
+)
+def test_only_what_is_done_again_is_told_to_be_done_once(tmp_path, code, loop, depth, advice):
+    job = Job(steps=1, outside=4)
+    line = Location("<module>", "train.py", 7, code, loop=6, depth=depth, loop_code=loop)
+    job.add(4, "python", [line], during="outside", loop=None, steps=1)
+    (found,) = job.findings(tmp_path)
+    assert advice in found.advice if advice else not found.advice

@@ -144,6 +144,12 @@ def test_a_stray_kernel_on_another_gpu_leaves_the_verdict_alone(analyze):
     assert any("GPU:1 ran almost nothing" in warning for warning in report.warnings)
 
 
+def test_nor_does_it_count_in_a_saved_report(analyze, cli, tmp_path):
+    analyze(busy_gpu().kernel("cast", 1, 0.002, launched=1, gpu=1), host_tracer_level=2)
+    cli("report", tmp_path, "-o", saved := tmp_path / "saved.json")
+    assert "The GPU was busy for 90%" in cli("report", saved).stdout
+
+
 def test_a_stray_kernel_does_not_hide_a_model_that_runs_on_the_cpu(analyze):
     report = analyze(steady_trace([10, 10]).kernel("cast", 1, 0.002, launched=1))
     assert [(row.name, row.forward_ms) for row in report.layers] == [("dense", 9)]

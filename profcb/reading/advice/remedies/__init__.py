@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from profcb.reading.advice.measures import terms_of
 from profcb.reading.advice.node import Facts, Symptom
-from profcb.reading.advice.pieces import Piece, by_line, main_call, seconds_of
+from profcb.reading.advice.pieces import Piece, by_line, is_for, main_call, seconds_of
 from profcb.reading.advice.remedies import (
     callbacks,
     compiling,
@@ -19,7 +19,7 @@ from profcb.reading.advice.remedies import (
 from profcb.reading.advice.remedies.entry import Advice, Remedy, applied, matched
 from profcb.reading.advice.thresholds import MOST, SHARE
 from profcb.reading.results.report import Report
-from profcb.store.run_record import RunRecord, planned_epochs
+from profcb.store.run_record import Location, RunRecord, planned_epochs
 from profcb.store.vocabulary import Trait
 
 # What knows more about a case comes before what knows less.
@@ -38,10 +38,17 @@ REMEDIES: tuple[Remedy, ...] = (
 TUNABLE_KINDS = frozenset(kind for each in REMEDIES if each.setting for kind in each.kinds)
 
 
+def _passes(record: RunRecord) -> int:
+    """Over the data; 0 where that is not known."""
+    calls = sum(call.count for call in record.run.calls if call.name == record.loop.name)
+    is_one_call = record.loop.name in ("evaluate", "predict") and calls == 1
+    return 1 if is_one_call else planned_epochs(record)
+
+
 def context_of(report: Report, record: RunRecord | None) -> Facts:
     """The facts that hold for every symptom of a job."""
     setup, terms = report.setup, terms_of(report)
-    epochs = planned_epochs(record) if record else 0
+    epochs = _passes(record) if record else 0
     is_keras_2 = (setup.keras or "").startswith("2.")
     return {
         "on_jax": setup.backend == "jax",
@@ -54,6 +61,7 @@ def context_of(report: Report, record: RunRecord | None) -> Facts:
         "workers_go_in": "fit(..., " if is_keras_2 else "super().__init__(",
         "scale_loss": "get_scaled_loss" if is_keras_2 else "scale_loss",
         "in_fit": setup.steps_per_execution is not None or (record and record.loop.name == "fit"),
+        "looks_at_a_batch_first": not is_keras_2 and (setup.backend == "jax" or setup.strategy),
         "run_eagerly": setup.run_eagerly,
         "jit_compile": setup.jit_compile,
         # A script's own loop may not show its epochs.
@@ -80,6 +88,12 @@ def advice_on(symptom: Symptom, context: Facts) -> Advice | None:
     return None
 
 
+def _uses_loop_variable(line: Location) -> bool:
+    targets = re.match(r"for (.*?) in ", line.loop_code or "")
+    names = set(re.findall(r"\w+", targets[1])) if targets else set()
+    return not names.isdisjoint(re.findall(r"\w+", line.code or ""))
+
+
 def _facts_of(pieces: Sequence[Piece]) -> Facts:
     """In `typed`, each name is followed by what has made it, as in `memory<collections.deque>`."""
     line, call = pieces[0].line, main_call(pieces)
@@ -94,6 +108,9 @@ def _facts_of(pieces: Sequence[Piece]) -> Facts:
         "typed": typed,
         "loops": "\n".join(at.loop_code or "" for at in stack).strip(),
         "in_nested_loops": line.depth > 1,
+        # A `for` line lies in its own loop, though what it loops over is made once.
+        "runs_again": not is_for(line) or line.depth > 1 or any(at.loop for at in stack[:-1]),
+        "uses_loop_variable": _uses_loop_variable(line),
         "indexes": indexing > MOST * seconds_of(pieces),
     }
     if re.match(r"(jax|flax|optax|equinox|haiku)\b", call or ""):

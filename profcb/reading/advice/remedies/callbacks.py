@@ -11,9 +11,11 @@ BUILT_IN = (
         "`ModelCheckpoint` saves at each improvement",
         "It saves at each improvement, and a number for save_freq would lose the best model. Pass "
         "initial_value_threshold, so that early results are not saved, or keep the best weights "
-        "with EarlyStopping(restore_best_weights=True) and save once after fit.",
+        "with EarlyStopping(restore_best_weights=True) and save once after fit. Give that the "
+        "checkpoint's monitor, and a patience of all the epochs, or it ends training early.",
         {"save_freq": True, "save_best_only": "True"},
         saves=(0.9,),
+        also=(Aside({"keras_2": True}, "Pass its best_weights to model.set_weights() first."),),
     ),
     Remedy(
         "checkpoint_names_result",

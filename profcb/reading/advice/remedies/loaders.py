@@ -10,6 +10,17 @@ THREADS = (
     "tf.data has one thread a core, so first run `options = tf.data.Options()` and "
     "`options.threading.private_threadpool_size = {more_calls}`."
 )
+_OF_WORKERS = (
+    Aside(
+        {"keras_2": False, "function": r"Iterator\.__getitem__ \(image\.py"},
+        "Keras has made this loader, so set its attribute: `loader.workers = {more_workers}`.",
+    ),
+    Aside(
+        {"looks_at_a_batch_first": True},
+        "Keras then repeats some batches of the first epoch and misses as many, which a plan of "
+        "`profcb tune` prevents.",
+    ),
+)
 
 # Where it is the calls that cost, it does not matter what the loader's own lines do.
 BY_CALLS = (
@@ -50,6 +61,7 @@ REMEDIES = (
         "{workers_go_in}workers={more_workers})",
         ("workers_share", "wait_share"),
         _SHARED,
+        _OF_WORKERS,
         setting=Setting("workers", "{more_workers}"),
     ),
     Remedy(
@@ -61,6 +73,7 @@ REMEDIES = (
         "{workers_go_in}workers={more_workers})",
         ("workers_share", "wait_share"),
         _SHARED,
+        _OF_WORKERS,
         setting=Setting("workers", "{more_workers}"),
     ),
     Remedy(

@@ -13,6 +13,12 @@ _JOIN = (
     "callbacks then run less often."
 )
 _STEERED = "if they set the learning rate or stop training"
+_MAY_SKIP_VALIDATION = {
+    "outweighs_training": True,
+    "in_fit": True,
+    "names_validation": False,
+    "overwrites_best": False,
+}
 
 REMEDIES = (
     Remedy(
@@ -153,6 +159,13 @@ REMEDIES = (
         "model.fit(dataset.repeat(), ..., steps_per_epoch={joined_steps}, epochs={joined_epochs})",
         ("joined_share",),
         _STEERED,
+        (
+            Aside(
+                {},
+                "From arrays, make it with from_tensor_slices((x, y)).shuffle(n).batch(b), and "
+                "pass validation_data in place of validation_split.",
+            ),
+        ),
         fix_at=At.LOOP,
     ),
     Remedy(
@@ -199,7 +212,7 @@ REMEDIES = (
         "Each of many short calls of `fit` validates",
         # validation_freq counts the epochs of one call, so it would never validate.
         "Validate less often. Give validation_data to one call of fit() in {every}.",
-        {"outweighs_training": True, "in_fit": True, "in_short_fits": True},
+        {**_MAY_SKIP_VALIDATION, "in_short_fits": True},
         saves=("every_share",),
         changes=_STEERS,
     ),
@@ -208,13 +221,8 @@ REMEDIES = (
         _VALIDATION,
         "Validation takes longer than training",
         "Validate less often.",
-        {
-            "outweighs_training": True,
-            "in_fit": True,
-            "every_share": True,
-            "names_validation": False,
-        },
-        "model.fit(..., validation_freq={every})",
+        {**_MAY_SKIP_VALIDATION, "every_share": True},
+        "model.fit(..., validation_freq={every_epochs})",
         ("every_share",),
         _STEERS,
         fix_at=At.LOOP,
@@ -231,6 +239,11 @@ REMEDIES = (
             Aside(
                 {"names_validation": True},
                 "First take its results out of the checkpoint's path, or fit() will fail.",
+            ),
+            Aside(
+                {"overwrites_best": True},
+                "Take the sample, since ModelCheckpoint saves over the best model in an epoch "
+                "that does not validate.",
             ),
         ),
     ),

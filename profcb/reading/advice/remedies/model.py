@@ -10,16 +10,21 @@ _OTHER_CAUSES = Aside(
     {"dense_because": ", "},
     "The update stays dense until all its causes are gone: {dense_because}.",
 )
+_FEW_SIZES = "Round the lengths up to a few sizes, since each is compiled."
 
 REMEDIES = (
     Remedy(
         "pad_to_longest",
         ("wasted_work",),
         "Batches are padded far beyond their longest row",
-        "Pad each batch only to its longest row, as padded_batch() does for a size of None.",
+        "Pad each batch only to its longest row, as padded_batch() does for a size of None. The "
+        "model must take any length.",
         {"is_padded": True, "beyond_longest": True},
         changes="unless the model masks the padding",
-        also=(Aside({"on_jax": True}, "Round that up to a few sizes, since each is compiled."),),
+        also=(
+            Aside({"on_jax": True}, _FEW_SIZES),
+            Aside({"on_jax": False, "jit_compile": True}, _FEW_SIZES),
+        ),
     ),
     Remedy(
         "bucket_by_length",
@@ -35,8 +40,8 @@ REMEDIES = (
         "frozen_base",
         ("wasted_work",),
         "Frozen layers get the same input in each epoch",
-        "Compute the results of `{frozen}` once, with predict(), and train the other layers on "
-        "those.",
+        "Compute the results of {frozen} once, with predict(), and train the other layers on "
+        "those. They must fit in memory.",
         {"is_frozen": True},
         saves=("later_epochs_share",),
     ),
@@ -232,9 +237,10 @@ REMEDIES = (
         "scale_loss",
         _DTYPE,
         "The same, for a step that does not scale its loss",
-        f"{_USE.format('mixed_float16')} A step of your own must first call "
-        "optimizer.{scale_loss}, or it may learn nothing.",
+        f"{_USE.format('mixed_float16')} A step of your own needs a LossScaleOptimizer, and "
+        "must first call optimizer.{scale_loss}, or it may learn nothing.",
         saves=(0.5,),
         changes=_DIGITS,
+        also=(Aside({"keras_2": True}, "Pass its gradients through get_unscaled_gradients."),),
     ),
 )

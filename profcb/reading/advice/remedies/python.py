@@ -15,7 +15,12 @@ OF_LINES = (
     "slow_validation",
 )
 
-_ACCUMULATES = r"^(?P<name>[\w.]+(\[.*?\])?) *= .*\b(append|concat\w*|[vhd]?stack)\(.*(?P=name)"
+# What is assigned is also one of the parts that are joined, perhaps without its oldest rows.
+_PART = r" *(?P=name)(\[[^][]*\])? *"
+_ACCUMULATES = (
+    r"^(?P<name>[\w.]+(\[.*?\])?) *= .*\b"
+    rf"(append\({_PART},|(concat\w*|[vhd]?stack)\((\w+=)?[(\[]({_PART},|.*,{_PART}[])]))"
+)
 _TO_TENSOR = (
     r"^(jax\.numpy\.(as)?array|tensorflow\.(.*\.)?(constant|convert_to_tensor|from_tensor))"
 )
@@ -186,8 +191,12 @@ _OF_CALLS = (
         "load_model_again",
         OF_LINES,
         "A model is loaded in a loop",
-        "Load the model once, before the loop, and keep it.",
-        {"code": r"\b(load_model|saved_model\.load|from_pretrained)\(", "repeats": True},
+        "If it is the same model each time, load it once, before the loop, and keep it.",
+        {
+            "code": r"\b(load_model|saved_model\.load|from_pretrained)\(",
+            "repeats": True,
+            "uses_loop_variable": False,
+        },
         saves=(0.95,),
     ),
     Remedy(
@@ -263,7 +272,8 @@ _OF_CALLS = (
         "adapt_unbatched",
         OF_LINES,
         "`adapt` takes examples one at a time",
-        "adapt() pays for each element of a dataset. Give it large batches, or an array.",
+        "adapt() pays for each element of a dataset. If it gets single examples, give it large "
+        "batches, or an array.",
         {"code": r"\.adapt\("},
         saves=(0.9,),
     ),
@@ -281,7 +291,7 @@ _OF_CALLS = (
         "`next(iter(dataset))` in a loop",
         "Each iter() starts the pipeline again. Call it once, before the loop, and take each batch "
         "from it with next().",
-        {"code": r"next\(iter\(|\.take\(1\)", "repeats": True},
+        {"code": r"next\(iter\(|\.take\(1\)", "repeats": True, "runs_again": True},
         saves=(0.9,),
         changes="unless each pass is shuffled anew, since it then goes through the data",
     ),

@@ -6,9 +6,12 @@ _INPUT, _WASTED = ("slow_input",), ("wasted_work",)
 _KEEPABLE = ("same", "shuffled", "repeated")
 _CACHEABLE = {"is_map": True, "calls_cost_most": False, "fills_cache": False, "one_pass": False}
 _KEEP = "Its results are the same in every epoch, so keep them with {cache} after it."
-_OF_CACHE = (
+_OF_SIZE = (
     Aside({"mib": True}, "They take {mib:,.0f} MiB."),
     Aside({"mib": False}, "They must fit in memory."),
+)
+_OF_CACHE = (
+    *_OF_SIZE,
     Aside(
         {"cache": "cache_file"},
         "Later runs read that file, so delete it when the data or the map changes.",
@@ -118,17 +121,23 @@ REMEDIES = (
         _INPUT,
         "`image_dataset_from_directory` or its like decodes in each epoch",
         "Its results are the same in every epoch, so keep them with {cache} on the dataset that "
-        "Keras made. Its own shuffle cannot be moved, so each batch then keeps its examples.",
+        "Keras made. Read its class_names before that.",
         {
             **_CACHEABLE,
             "reuse": _KEEPABLE,
             "function": r"\((image|audio|text)_dataset(_utils)?\.py:",
         },
-        "dataset{cache}.shuffle(100)",
+        "dataset{cache}{shuffle}",
         ("later_epochs_share",),
-        "if Keras shuffles it",
-        _OF_CACHE,
-        Setting("cache_before_shuffle"),
+        also=(
+            Aside(
+                {"shuffle": True},
+                "Its own shuffle cannot be moved, so each batch then keeps its examples.",
+                ALWAYS,
+            ),
+            *_OF_CACHE,
+        ),
+        setting=Setting("cache_before_shuffle"),
         fix_at=At.STAGE,
     ),
     Remedy(
@@ -196,9 +205,10 @@ REMEDIES = (
         "map_arrays_once",
         _INPUT,
         "A `map` works on arrays that are in memory",
-        "Apply it to the arrays once, before training.",
-        {"is_map": True, "reuse": "arrays", "one_pass": False},
+        "Apply it to the arrays once, before training, and keep its results.",
+        {"is_map": True, "reuse": "arrays", "one_pass": False, "cache": (".cache()",)},
         saves=("later_epochs_share",),
+        also=_OF_SIZE,
     ),
     Remedy(
         "parallel_map",

@@ -163,9 +163,11 @@ def _of_passes(record: RunRecord) -> Facts:
         "passes": passes,
         "later_passes_share": 1 - 1 / passes,
         "every": every,
+        "every_epochs": every * max(round(record.run.epoch_count / passes), 1),
         "every_share": 1 - 1 / every,
         "in_short_fits": fits > 1 and record.run.epoch_count < every * fits,
         "names_validation": any(names_validation(hook.options) for hook in record.hooks),
+        "overwrites_best": any(h.options.get("save_best_only") == "True" for h in record.hooks),
     }
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from profcb.reading.advice.measures import typical_ms, wall_ms, working_devices
+from profcb.reading.advice.measures import terms_of, typical_ms, wall_ms, working_devices
 from profcb.reading.advice.node import Facts, Node, Symptom, Traced
 from profcb.reading.advice.pieces import Piece, by_line, name_of, ops_in, seconds_of
 from profcb.reading.advice.thresholds import (
@@ -142,7 +142,8 @@ def _loops(traced: Traced, pieces: Sequence[Piece]) -> Iterator[Symptom]:
 
 def _off_cudnn(traced: Traced, pieces: Sequence[Piece]) -> Iterator[Symptom]:
     report = traced.report
-    if not any("GPU" in device.name for device in working_devices(report)):
+    on_gpu = any("GPU" in device.name for device in working_devices(report))
+    if not on_gpu or terms_of(report).is_always_xla:  # there Keras scans, whatever the options
         return
     for name, option in report.setup.off_cudnn:
         own = [each for each in report.layers if name in each.name.split("/")]
@@ -176,6 +177,8 @@ def _same_in_each_epoch(traced: Traced, pieces: Sequence[Piece]) -> Iterator[Sym
         layers = list(dict.fromkeys(each.leaf.owner or "" for each in pieces))
         outermost = list(dict.fromkeys(layer.partition("/")[0] for layer in layers))
         subject = outermost[0] if len(outermost) == 1 else f"{outermost[0]} and the layers by it"
+        is_one_model = len(outermost) == 1 and "/" in layers[0]
+        frozen = f"`{outermost[0]}`" if is_one_model else "a model of all the frozen layers"
         yield Symptom(
             "wasted_work",
             subject,
@@ -183,7 +186,7 @@ def _same_in_each_epoch(traced: Traced, pieces: Sequence[Piece]) -> Iterator[Sym
             f"{counted(len(layers), 'layer')} take {seconds_of(pieces):.1f} s.",
             seconds_of(pieces),
             pieces,
-            {"is_frozen": True, "frozen": outermost[0]},
+            {"is_frozen": True, "frozen": frozen},
             steps.line,
             steps.count,
         )
@@ -283,6 +286,8 @@ def _mismatch(
         if "float16" in fast:
             return "This GPU has tensor cores, which are fastest in 16 bits.", 1.0
         return "A TPU multiplies in bfloat16, so float32 only doubles what it moves.", MOST
+    if on_gpu and dtype == "float16":  # a GPU without tensor cores runs it as fast as float32
+        return None
     if dtype not in fast:
         return f"This {'device' if on_gpu else 'CPU'} has no fast arithmetic for {dtype}.", 1.0
     if on_gpu:

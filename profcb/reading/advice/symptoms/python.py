@@ -22,7 +22,7 @@ from profcb.reading.advice.thresholds import FAR_MORE, MOST, NEARLY_ALL, SHARE
 from profcb.reading.dialects import named
 from profcb.reading.dialects.operations import stores
 from profcb.reading.results.report import batches_in
-from profcb.store.run_record import Hook, HookDetails, Location, RunRecord
+from profcb.store.run_record import Hook, HookDetails, Location, Run, RunRecord
 from profcb.store.vocabulary import (
     STARTUP,
     LinePart,
@@ -231,8 +231,8 @@ def _is_in_steps(hook: Hook) -> bool:
     return re.match(r"on_(train_|predict_)?batch_|on_step_", hook.hook) is not None
 
 
-def seconds_in_steps(record: RunRecord) -> float:
-    return sum(hook.total_s for hook in record.run.callbacks if _is_in_steps(hook))
+def seconds_in_steps(run: Run) -> float:
+    return sum(hook.total_s for hook in run.callbacks if _is_in_steps(hook))
 
 
 def of_hooks(job: Job, main: Steps | None) -> tuple[list[Node], list[Node]]:

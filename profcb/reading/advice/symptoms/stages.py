@@ -3,6 +3,7 @@
 import re
 
 from profcb.reading.advice.node import Facts
+from profcb.reading.advice.pieces import CALLS_WITH_SET_UP
 from profcb.reading.advice.thresholds import CACHE_BYTES, MANY, MOST, NOISE_MS
 from profcb.reading.results.report import Report, batches_in
 from profcb.reading.tables.input_stages import InputStage
@@ -57,13 +58,16 @@ def facts_of_loader(report: Report, loader: InputStage | PythonSite) -> Facts:
         holds_gil = holds_gil or loader.in_background
     now, cores = loader.workers or 1, report.setup.cpus or 4
     workers = max(4, 2 * now) if waits else min(max(4, 2 * now), cores)
+    is_indexed = loader.workers is not None or "__getitem__" in (loader.function or "")
+    calls = {call.name for call in report.run.calls} if report.run else set()
+    in_own_loop = bool(calls) and calls.isdisjoint(CALLS_WITH_SET_UP)
     return {
         "is_python": True,
         "call": loader.library_call,
         "waits": waits,
         "holds_gil": holds_gil and not waits,
         "threads_help": waits or (loader.releases_gil is True and not holds_gil),
-        "is_indexed": loader.workers is not None or "__getitem__" in (loader.function or ""),
+        "is_indexed": is_indexed and not in_own_loop,  # only Keras's calls read `workers`
         "more_workers": workers if workers > now else 0,
         "workers_share": max(1 - now / workers, 0.0),
     }
@@ -85,6 +89,7 @@ def facts_of(report: Report, stage: InputStage) -> Facts:
         stage.python_share if is_loader(stage) else (stage.ops_ms or 0) / (stage.self_ms or 1)
     )
     cores = report.setup.cpus or 2
+    shuffles = stage.reuse != Reuse.SAME or any("Shuffle" in s.name for s in report.input_stages)
     facts = {
         "stage": stage.name,
         "path": stage.path,
@@ -107,6 +112,7 @@ def facts_of(report: Report, stage: InputStage) -> Facts:
         "cores_share": 1 - 1 / cores,
         "mib": None if size is None else max(size / 2**20, 1),
         "cache": ".cache()" if (size or 0) <= CACHE_BYTES else '.cache("cache_file")',
+        "shuffle": ".shuffle(100)" if shuffles else "",
         "reads_files": any(re.match("ReadFile|LookupTable", op.type) for op in report.ops)
         or any(re.search("Record|TextLine|CSV|Interleave", s.name) for s in report.input_stages),
     }
