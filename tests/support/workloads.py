@@ -148,7 +148,7 @@ def run_eagerly(log_dir):
 
 
 def leak(log_dir):
-    kept, step = [], matmuls(20)
+    kept, step = [], matmuls(50)  # the clock takes the call's millisecond of Python for compute
     watch = loop(log_dir, range(300), lambda batch: kept.append(step()), steps=300)
     return Truth("compute", "memory_growth", "", watch.shares("compute"))
 
