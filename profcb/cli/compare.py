@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--top",
         type=common.positive,
         metavar="N",
-        help="rows a table (default: 5 in text, else all)",
+        help="rows a table (default: 5 in text, else all; Markdown is always short)",
     )
     common.add_output_arguments(parser, common.FORMATS)
 
@@ -50,8 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from profcb.reading.analysis.analyze import analyze_paths
     from profcb.reading.analysis.compare import compare_reports
+    from profcb.reading.analysis.pairing import pair_at
     from profcb.reading.render import markdown, terminal
 
+    if arguments.fail_above is not None and (later := pair_at(arguments.after).later_record):
+        raise common.UsageError(
+            f"the latest run in {arguments.after} has no capture, so an older one would be "
+            f"judged. Name the run that is meant, such as {later}"
+        )
     with common.reading_progress() as progress:
         paths = arguments.before, arguments.after
         before, after = (analyze_paths([path], progress, forks=True) for path in paths)
@@ -64,11 +70,10 @@ def execute(arguments: argparse.Namespace) -> int:
     limit = arguments.fail_above
     if limit is None or result.change_percent <= limit:
         return 0
-    judged, what = result.per_example or result, "an example" if result.per_example else "the step"
-    whole_run = result.run and result.run.judged
-    what = "the run" if whole_run else what
+    what = "an example" if result.per_example else "the step"
+    what = "the run" if arguments.whole_run else what
     excess = f"{what} is {result.change_percent:.1f}% slower, above the limit of {limit:g}%"
-    if result.verdict == "unchanged" if whole_run else judged.change_ms <= (judged.noise_ms or 0):
+    if result.verdict == "unchanged":
         terminal.say(f"profcb: {excess}, but within noise. Run more steps to tell.", sys.stderr)
         return 0
     terminal.say(f"profcb: failed: {excess}.", sys.stderr)

@@ -30,13 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from profcb.reading.analysis.pairing import pair_at
     from profcb.reading.analysis.workers import load_timeline, worker_name
     from profcb.reading.render import chrome, terminal
     from profcb.store.discovery import find_captures
 
     if arguments.output.lower().removesuffix(".gz").endswith(".speedscope.json"):
         return _export_stacks(arguments)
-    traces = find_captures(arguments.path)[-1].traces
+    # The one that a report is of. Where there is none, looking for it says so.
+    traces = (pair_at(arguments.path).capture or find_captures(arguments.path)[-1]).traces
     with common.reading_progress() as progress, common.replacing(arguments.output) as output:
         timelines = ((path, load_timeline(path, progress)) for path in traces)
         hosts = ((worker_name(path, each.manifest), each) for path, each in timelines)

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a trace, a run folder, a log folder (its newest capture) or a saved JSON report; "
-        "several captures are aggregated",
+        help="a trace, a run folder, a log folder (its newest run's main capture) or a saved "
+        "JSON report; several captures are aggregated",
     )
     common.add_output_arguments(parser, common.FORMATS)
     parser.add_argument(
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--top",
         type=common.positive,
         metavar="N",
-        help="rows a table (default: 10 in text and Markdown, else all)",
+        help="rows a table (default: 10 in text, else all; Markdown takes it with --table)",
     )
     parser.add_argument(
         "--sort", metavar="COLUMN", help="order --table (or ops) by this, e.g. total"

@@ -17,9 +17,9 @@ def execute(arguments: argparse.Namespace) -> int:
     log_dir, steps = files.normalise(arguments.log_dir), arguments.steps or requests.DEFAULT_STEPS
     if not files.is_folder(log_dir):
         raise common.UsageError(f"{arguments.log_dir} is not a folder; give the job's log_dir")
-    ever_watched = files.exists(requests.folder_of(log_dir))
+    if not files.exists(requests.folder_of(log_dir)):  # a job ignores requests from before it
+        say("profcb: no job under profcb run or on_request() has used this folder to hear it.")
+        return 0
     requests.post(log_dir, steps)
     say(f"profcb: asked for {steps} steps. When they are saved: profcb report {arguments.log_dir}")
-    if not ever_watched:
-        say("profcb: no job under profcb run or on_request() has used this folder to hear it.")
     return 0

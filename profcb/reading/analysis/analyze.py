@@ -10,7 +10,8 @@ from profcb.reading.analysis.pairing import pair_at, pair_of_record
 from profcb.reading.analysis.workers import measure_capture
 from profcb.reading.results.report import Report, batches_in, parse_report
 from profcb.reading.trace.reader import Progress, parse_trace, read_trace
-from profcb.store import content, run_records
+from profcb.store import content, files, run_records
+from profcb.store.notes import About, Note
 from profcb.store.run_record import RunRecord
 from profcb.store.vocabulary import PARTS
 
@@ -21,7 +22,7 @@ def analyze_paths(
     """`forks` lets it use other processes, which only a program of our own may decide."""
     if not paths:
         raise TraceError("there is no capture to analyze")
-    pairs = list({pair.capture: pair for pair in map(pair_at, paths)}.values())
+    pairs = list({(pair.capture, pair.record_path): pair for pair in map(pair_at, paths)}.values())
     merged: Report | None = None
     for at, pair in enumerate(pairs):
         read = functools.partial(read_trace, progress=progress, forks=forks)
@@ -35,12 +36,15 @@ def analyze_paths(
         if pair.capture:
             report = measure_capture(pair.capture, read, forks=forks)
             merged = _append(merged, report) if merged else report
-    first = pairs[0]
+    used = [pair for pair in pairs if pair.capture] or pairs[:1]
+    first, notes = used[0], [note for pair in used for note in pair.notes]
+    for path in sorted({each.record_path for each in pairs} - {each.record_path for each in used}):
+        notes.append(Note(About.RUN, f"{files.for_display(path)} has no capture, and is left out."))
     if merged is None:
         assert first.record
-        return report_of_run(first.record, first.record_path)
-    one_run = all(pair.record_path == first.record_path for pair in pairs)
-    notes = (note for pair in pairs for note in pair.notes)
+        merged = report_of_run(first.record, first.record_path)
+        return replace(merged, warnings=(*merged.warnings, *notes))
+    one_run = all(pair.record_path == first.record_path for pair in used)
     return conclude(
         replace(merged, warnings=(*merged.warnings, *notes)), first.record if one_run else None
     )

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from profcb.errors import TraceError
+from profcb.reading.advice.symptoms.python import seconds_in_steps
 from profcb.reading.analysis.line_changes import line_changes
 from profcb.reading.analysis.renumbering import earlier_names
 from profcb.reading.results.comparison import (
@@ -24,10 +25,12 @@ from profcb.reading.results.report import Report, batches_in
 from profcb.store import files
 from profcb.store.formats import dump
 from profcb.store.notes import About, notes_about, topic_of
-from profcb.store.vocabulary import Part, RunPart
+from profcb.store.vocabulary import PARTS, Part, Phase, RunPart, Unplaced
 
 # Two runs of the same code differ by this much even when each is perfectly steady.
 _LEAST_NOISE = 0.02
+_NOISE_OF_ONE_STEP = 0.3
+_WARMING_STEPS = 2
 _NANOSECOND_MS = 1e-6
 WHOLE_RUN_NOISE = 0.05
 _LEAST_ORDINARY_STEPS, _BLOCKS = 8, 8
@@ -38,6 +41,7 @@ _Times: TypeAlias = tuple[float, list[float]]
 def compare_reports(a: Report, b: Report, *, whole_run: bool = False) -> Comparison:
     run = _run_change(a, b, judged=whole_run)
     ordinary = all(_has_ordinary_steps(side, alone=not (a.steps and b.steps)) for side in (a, b))
+    ordinary = ordinary and not (a.run == b.run and a.steps != b.steps)  # two captures of one run
     a_ms, a_times = _step_times(a, "first", ordinary=ordinary, needed=not whole_run)
     b_ms, b_times = _step_times(b, "second", ordinary=ordinary, needed=not whole_run)
     if ordinary:
@@ -49,17 +53,19 @@ def compare_reports(a: Report, b: Report, *, whole_run: bool = False) -> Compari
     per_example = _per_example(a, b, (a_ms, a_times), (b_ms, b_times)) if a_ms and b_ms else None
     judged = per_example or PerExample(1, 1, a_ms, b_ms, b_ms - a_ms, noise)
     if run and whole_run:  # timed once, so its noise is not known
-        judged = PerExample(
-            1, 1, run.before_s, run.after_s, run.change_s, WHOLE_RUN_NOISE * run.before_s
-        )
+        apart = _seconds_apart(b) - _seconds_apart(a)
+        apart = abs(apart) if apart * run.change_s > 0 else 0.0
+        margin = WHOLE_RUN_NOISE * run.before_s + apart
+        judged = PerExample(1, 1, run.before_s, run.after_s, run.change_s, margin)
+        warnings = [*_about_runs(a, b, apart), *_differences(a, b)]
+    else:
+        warnings = [*_about_batch_sizes(a, b, a_ms, b_ms), *_differences(a, b)]
+        if noise is None:
+            warnings.append("A run has a single step, so a small change cannot be told from noise.")
+    least = _NOISE_OF_ONE_STEP if judged.noise_ms is None else _LEAST_NOISE
     verdict = "slower" if judged.change_ms > 0 else "faster"
-    if abs(judged.change_ms) <= max(judged.noise_ms or 0, _LEAST_NOISE * judged.before_ms):
+    if abs(judged.change_ms) <= max(judged.noise_ms or 0, least * judged.before_ms):
         verdict = "unchanged"
-    warnings = [*_about_batch_sizes(a, b, a_ms, b_ms), *_differences(a, b)]
-    if whole_run:
-        warnings = [*_about_runs(a, b), *_differences(a, b)]
-    elif noise is None:
-        warnings.append("A run has a single step, so a change cannot be told from noise.")
     both_have_layers = bool(a.layers and b.layers)
     if bool(a.layers) != bool(b.layers):
         warnings.append("Only one run has a layer table, so layers are not compared.")
@@ -96,13 +102,32 @@ def _parts(report: Report, step_ms: float, *, ordinary: bool) -> tuple[dict[str,
     traced, run = report.breakdown_ms or {}, report.run
     if not ordinary or not run or not sum(traced.values()):
         return traced, 1.0
-    waiting = traced[Part.INPUT] / sum(traced.values())
-    if run.input_wait_s is not None and run.parts_s[RunPart.STEPS]:
-        waiting = min(run.input_wait_s / run.parts_s[RunPart.STEPS], 1)
+    traced = _after_warm_up(report) or traced | {Part.COMPILE: 0.0}
+    waiting = traced[Part.INPUT] / (sum(traced.values()) or 1)
+    is_validation = run.name == "fit" and report.steps[0].phase == Phase.TEST
+    if run.input_wait_s is not None and run.parts_s[RunPart.STEPS] and not is_validation:
+        # An ordinary step holds its hooks, and the run's part does not.
+        waiting = min(run.input_wait_s / (run.parts_s[RunPart.STEPS] + seconds_in_steps(run)), 1)
     rest = {part: ms for part, ms in traced.items() if part != Part.INPUT}
     rest = rest if any(rest.values()) else {Part.OTHER: 1.0}
     scale = (1 - waiting) * step_ms / sum(rest.values())
     return {Part.INPUT: waiting * step_ms} | {part: scale * ms for part, ms in rest.items()}, scale
+
+
+def _after_warm_up(report: Report) -> dict[str, float]:
+    """The parts of a captured batch. The first steps compile, which no ordinary step repeats."""
+    steps = [step for step in report.steps if step.step > _WARMING_STEPS]
+    if len(steps) == len(report.steps):
+        return report.breakdown_ms or {}
+    batches = sum(step.batches for step in steps)
+    return {p: sum(step.breakdown_ms[p] for step in steps) / batches for p in PARTS if batches}
+
+
+def _seconds_apart(report: Report) -> float:
+    """Imports depend on the disk's cache, and profcb's own cost is not the job's."""
+    imports = (row for row in report.lines if not row.file and row.function == Unplaced.IMPORTS)
+    profiling = report.run.parts_s[RunPart.PROFILING] if report.run else 0.0
+    return profiling + sum(row.seconds for row in imports)
 
 
 def _carried_over(a: Report, b: Report) -> Iterator[str]:
@@ -128,8 +153,10 @@ def _run_change(a: Report, b: Report, *, judged: bool) -> RunChange | None:
     return RunChange(before, after, after - before, parts, judged, lines)
 
 
-def _about_runs(a: Report, b: Report) -> Iterator[str]:
+def _about_runs(a: Report, b: Report, apart: float) -> Iterator[str]:
     assert a.run and b.run
+    if apart > _LEAST_NOISE * a.run.wall_s:
+        yield f"Imports and profiling made {apart:.1f} s of the change, and are not judged."
     if not a.run.finished or not b.run.finished:
         yield "A run did not finish, so its time is that of a part of it."
     examples = [round((run.examples_per_second or 0) * run.wall_s) for run in (a.run, b.run)]

@@ -13,6 +13,7 @@ from profcb.reading.advice.pieces import (
     seconds_of,
     waits_for_iterators,
 )
+from profcb.reading.advice.tree import is_of_another_loop
 from profcb.reading.analysis.caveats import caveats
 from profcb.reading.analysis.rates import flops_of, peak_memory_of, with_rates
 from profcb.reading.results.report import SCHEMA, TABLES, Report, StepTime, batches_in
@@ -67,7 +68,10 @@ def conclude(report: Report, record: RunRecord | None = None) -> Report:
     report = replace(report, **tables)
     if record:
         report = replace(report, run=record.run, forecast=record.forecast)
-    report = with_rates(_timed(report) if report.steps else report)
+    report = _timed(report) if report.steps else report
+    if record and is_of_another_loop(report, record):  # the ordinary steps are the main loop's
+        report = replace(report, run=replace(record.run, ordinary_steps=None))
+    report = with_rates(report)
     notes = [*_about_steps(report), *(_about_run(report, record) if record else ())]
     warnings = tuple(dict.fromkeys([*report.warnings, *notes]))
     return replace(report, findings=find_all(report, record), warnings=warnings)

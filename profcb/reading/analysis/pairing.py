@@ -17,6 +17,7 @@ class Pair(NamedTuple):
     record: RunRecord | None = None
     record_path: str = ""
     notes: tuple[str, ...] = ()
+    later_record: str | None = None  # of a run in the same folder that has no capture
 
 
 def pair_at(given: str) -> Pair:
@@ -39,9 +40,9 @@ def pair_at(given: str) -> Pair:
         if records and (last := run_records.read(records[-1])).created > capture.created():
             if last.out_of_memory:  # which is then the question
                 return pair_of_record(last, records[-1])
-            later = f"profcb report {shlex.quote(files.for_display(records[-1]))}"
-            note = Note(About.RUN, f"A later run has no capture. For its account: {later}")
-            return pair._replace(notes=(*pair.notes, note))
+            command = f"profcb report {shlex.quote(later := files.for_display(records[-1]))}"
+            note = Note(About.RUN, f"A later run has no capture. For its account: {command}")
+            return pair._replace(notes=(*pair.notes, note), later_record=later)
     return pair
 
 

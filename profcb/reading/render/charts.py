@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profcb.errors import TraceError
+from profcb.reading.advice.measures import steps_per_epoch
 from profcb.reading.analysis.lanes import StepLanes, lanes_of
 from profcb.reading.analysis.workers import load_timeline
 from profcb.reading.render.views import wall_share
@@ -35,11 +36,12 @@ class Course(NamedTuple):
 
 
 def course_of(report: Report) -> Course | None:
-    """Step time by epoch, or by stretches of steps where there are too few epochs."""
+    """Step time by epoch, or by stretches of steps where epochs are few or differ in length."""
     if (run := report.run) is None or not run.step_count:
         return None
-    if len(run.epochs) > 2:
-        each = run.step_count / max(run.epoch_count, len(run.epochs))
+    is_one_fit = sum(call.name == "fit" for call in run.calls) < 2
+    each = steps_per_epoch(run) if len(run.epochs) > 2 and is_one_fit else None
+    if each:
         times = [
             (f"epoch {e.epoch}", 1000 * e.parts_s.get(RunPart.STEPS, 0) / each) for e in run.epochs
         ]
@@ -56,7 +58,10 @@ def course_of(report: Report) -> Course | None:
     def place(step: int) -> float:
         return min(max((step - 1) / run.step_count, 0), 1)
 
-    numbers = [step.step for step in report.steps]
+    # A job that has resumed numbers its steps from a start that the record does not hold.
+    numbers, worst = [step.step for step in report.steps], run.stalls
+    if max([*numbers, *(stall.step for stall in worst)], default=0) > run.step_count + 1:
+        numbers, worst = [], ()
     captured = f"captured: steps {number_ranges(numbers)}"
     stalls = (
         Mark(
@@ -65,16 +70,16 @@ def course_of(report: Report) -> Course | None:
             place(s.step),
             s.wall_ms,
         )
-        for s in run.stalls
+        for s in worst
     )
-    if len(run.epochs) > 2:
+    if each:
         named = list(zip(run.epochs, columns, strict=True))[:: math.ceil(len(columns) / _TICKS)]
         ticks = [column._replace(title=str(epoch.epoch)) for epoch, column in named]
     else:
         steps = range(1, run.step_count + 1, math.ceil(run.step_count / _TICKS))
         ticks = [Mark(f"{step:,}", place(step), place(step)) for step in steps]
     return Course(
-        "epoch" if len(run.epochs) > 2 else "step",
+        "epoch" if each else "step",
         columns,
         [Mark(captured, place(min(numbers)), place(max(numbers) + 1))] if numbers else [],
         list(stalls),

@@ -13,6 +13,8 @@ from rich.text import Text
 from profcb.reading.render import views
 from profcb.reading.render.terminal import plain, visible
 
+_OF_CODE = ("code", "fix")  # columns whose text must stay as it would be typed
+
 
 @dataclass
 class Grid:
@@ -50,7 +52,10 @@ class Grid:
 def _cell(column: str, value: object, options: ConsoleOptions) -> str:
     text = visible(views.cell(column, value))
     text = views.short_name(text) if text.startswith("void ") else text
-    text = os.path.basename(text) if column == "file" else text.replace("/device:", "")
+    if column == "file":
+        text = os.path.basename(text)
+    elif column not in _OF_CODE:
+        text = text.replace("/device:", "")
     return text.encode("ascii", "backslashreplace").decode() if options.ascii_only else text
 
 

@@ -13,6 +13,7 @@ from profcb.reading.results.comparison import Comparison
 from profcb.reading.results.report import Report
 from profcb.reading.results.tuning import Tuning
 from profcb.store.formats import dump
+from profcb.store.notes import Note
 from profcb.store.vocabulary import PARTS, RUN_PARTS
 
 _DRAWN_ROWS = 200  # the others wait in the page, for the filter and for sorting
@@ -34,7 +35,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _spell_controls(value: Any) -> Any:
-    return visible(value) if type(value) is str else value
+    return visible(value) if type(value) in (str, Note) else value
 
 
 def _page(template: str, top: int | None, **values: object) -> str:

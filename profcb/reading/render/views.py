@@ -26,6 +26,9 @@ _HEADINGS = {
     "flops_per_second": "FLOP/s",
     "p50_ms": "median ms",
     "p99_ms": "p99 ms",
+    "compile_ms": "compile ms",
+    "gain_ms": "gain ms",
+    "gain_s": "gain s",
 }
 _LONGEST_NAME = 80
 _WITH_SHARE = ("layers", "sub_models")

@@ -78,7 +78,7 @@ def run_headline(run: Run) -> str:
     name = f"the {run.name}" if run.name in ("loop", "block") else run.name
     name = f"{calls:,} calls of {name}" if calls > 1 else name
     facts = [counted(run.epoch_count, "epoch")] if run.epoch_count else []
-    if run.step_count or facts:
+    if run.step_count or (facts and not run.ordinary_steps):  # or they were validation's
         facts.append(counted(run.step_count, "step"))
     if rate := run.steady_examples_per_second or run.examples_per_second:
         facts.append(f"{rate:,.{0 if rate >= 10 else 1}f} examples a second")

@@ -6,6 +6,8 @@ import json
 import pytest
 
 import profcb
+from profcb.store.run_record import Hook, HookDetails, Leaf, Location, Tree
+from profcb.store.vocabulary import Unplaced
 from tests.support.built import BuiltTrace, steady_trace
 from tests.support.built_runs import save_run
 
@@ -73,3 +75,70 @@ def test_parts_add_up_to_the_ordinary_step_though_a_window_met_a_filling_cache(t
     assert [(row.before_ms, row.after_ms) for row in result.layers] == [pytest.approx((9, 9))]
     assert result.warnings == ("Before: Only a.", "Both: Shared.", "After: Only b.")
     assert "/a/" in result.before_path and result.after_path in repr(result)
+
+
+def with_run(folder, trace, parts, **record):
+    run = profcb.analyze(save_run(folder, parts, **record)).run
+    return dataclasses.replace(profcb.analyze(trace.save(folder / "trace")), run=run)
+
+
+def changed_parts(result):
+    return {row.name: row.change_ms for row in result.parts if abs(row.change_ms) > 1e-6}
+
+
+def test_a_new_callback_in_each_step_is_not_put_down_to_input(tmp_path):
+    def side(hook_ms):
+        trace = BuiltTrace().step(5, 0, 50 + hook_ms).add("IteratorGetNext", 0, 40)
+        trace.add("EagerExecute", 40, 10).add("net/dense/MatMul:MatMul", 40, 10, "tf_Compute")
+        return with_run(
+            tmp_path / str(hook_ms),
+            trace,
+            {"steps": 50, "callbacks": hook_ms},  # over 1,000 steps
+            step_ms=[50 + hook_ms] * 16,
+            run={"callbacks": (Hook("Plot", "on_train_batch_end", 1000, hook_ms),)},
+            hooks=(HookDetails(),),
+            loop={"input_wait_s": 40},
+        )
+
+    assert changed_parts(profcb.compare(side(0), side(50))) == {"host": pytest.approx(50)}
+
+
+def test_what_the_first_step_compiled_is_no_part_of_an_ordinary_step(tmp_path):
+    calm = with_run(tmp_path, steady_trace([10] * 5), {"steps": 10})
+    first = calm.steps[0]
+    first = dataclasses.replace(first, breakdown_ms=first.breakdown_ms | {"compile": 1000})
+    early = dataclasses.replace(
+        calm,
+        run=dataclasses.replace(calm.run, name="another"),
+        steps=(first, *calm.steps[1:]),
+        breakdown_ms=calm.breakdown_ms | {"compile": 200},
+    )
+    result = profcb.compare(early, calm)
+    assert changed_parts(result) == {} and result.layers[0].before_ms == pytest.approx(9)
+
+
+def test_two_captures_of_one_run_are_judged_by_their_own_steps(tmp_path):
+    early = with_run(tmp_path, steady_trace([10] * 4), {"steps": 20})
+    late = profcb.analyze(steady_trace([30] * 4).save(tmp_path / "late"))
+    result = profcb.compare(early, dataclasses.replace(late, run=early.run))
+    assert (result.verdict, result.before_ms, result.after_ms) == ("slower", 10, 30)
+
+
+@pytest.mark.parametrize(("steps_s", "verdict"), [(10, "unchanged"), (12, "slower")])
+def test_slower_imports_alone_do_not_make_a_run_slower(tmp_path, steps_s, verdict):
+    def side(name, steps, imports):
+        tree = Tree((Location(Unplaced.IMPORTS),), (Leaf((0,), "python", imports),))
+        return save_run(tmp_path / name, {"steps": steps, "outside": imports}, tree=tree)
+
+    result = profcb.compare(side("a", 10, 3), side("b", steps_s, 7), whole_run=True)
+    assert result.verdict == verdict and "made 4.0 s of the change" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "code"),
+    [([10], [11.2], 0), ([10], [20], 1), ([100] * 4, [101.5] * 4, 0), ([100] * 4, [103] * 4, 1)],
+)
+def test_the_gate_fails_only_what_is_called_slower(cli, tmp_path, before, after, code):
+    paths = [steady_trace(t).save(tmp_path / n) for n, t in (("a", before), ("b", after))]
+    result = cli("compare", *paths, "--fail-above", "1%")
+    assert result.returncode == code and ("no change beyond noise" in result.stdout) == (not code)

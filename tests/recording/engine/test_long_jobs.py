@@ -10,6 +10,7 @@ import keras
 import pytest
 
 import profcb
+from profcb.store import requests
 from tests.support import models, processes
 from tests.support.models import captured, finding, run_steps, span
 from tests.support.oracle import marked_steps, trace_files
@@ -62,7 +63,8 @@ def test_trigger_from_another_process_and_a_stale_request_is_ignored(logs):
         return result.stdout
 
     logs.mkdir()
-    assert "no job under profcb run or on_request()" in trigger(9)
+    assert all("no job under profcb run or on_request()" in trigger(9) for _ in range(2))
+    requests.post(str(logs), 9)
     with profcb.Profiler(logs, profcb.on_request()) as profiler:
         run_steps(profiler, 50, lambda _: time.sleep(0.01))
         assert profiler.captures == []
