@@ -47,6 +47,7 @@ class InputStage(Row):
     output_bytes: Natural | None = None
     discarded: Natural | None = None
     discarded_share: Amount | None = None
+    length: Natural | None = None  # the elements that it makes in one pass
 
     TITLE, PLACE = "Input pipeline (ms a batch)", 40
     SHOWN = "name function ops self_ms blocking_ms count ?path"
@@ -174,6 +175,7 @@ class _Stages:
             **load._asdict(),
             reuse=origin.reuse,
             output_bytes=origin.output_bytes,
+            length=origin.length,
             discarded=origin.discarded,
             discarded_share=origin.discarded_share,
         )

@@ -19,6 +19,7 @@ class StageSource(NamedTuple):
     discarded: int | None = None  # elements that it takes in each pass and never hands on
     discarded_share: float | None = None
     calls: tuple[int, ...] = ()  # the transformations that became it, the last one first
+    length: int | None = None  # the elements that it makes in one pass
 
 
 class StageSources:
@@ -124,6 +125,7 @@ class StageSources:
             size and min(size, 2**62),
             *self._discarded(group[0]),
             tuple(group),
+            last.length,
         )
 
     def _later(self, at: int) -> list[int]:

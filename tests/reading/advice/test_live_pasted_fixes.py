@@ -469,3 +469,15 @@ def test_a_cache_gains_nothing_in_the_first_epoch(tmp_path, epochs, share):
         run=lambda at: save_run(at, {"steps": 5}, steps=100, run=run, calls=(CallDetails(),)),
     )(tmp_path)
     assert (found.saves if "Its results" in found.words else None) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("length", "share"), [(5000, None), (50, 0.5), (10, 0.9)])
+def test_nor_does_it_in_the_first_pass_where_that_takes_several_epochs(tmp_path, length, share):
+    run = {"epoch_count": 10, "calls": (Call("fit", "train.py", 1, 1, 5),)}
+    found = of_stage(
+        "ForeverRepeat::Map",
+        reuse="same",
+        length=length,  # of which each of the 100 steps takes one
+        run=lambda at: save_run(at, {"steps": 5}, steps=100, run=run, calls=(CallDetails(),)),
+    )(tmp_path)
+    assert (found.saves if "Its results" in found.words else None) == pytest.approx(share)

@@ -120,7 +120,7 @@ def test_describing_runs_none_of_the_users_code():
 def test_fused_maps_are_all_named():
     found = origins(texts().map(parse).map(double).batch(2), "Root::MapAndBatch::TensorSlice")
     assert functions(found) == {1: ["parse", "double"]}
-    assert found[1].output_bytes == 100 * 4
+    assert (found[1].length, found[1].output_bytes) == (100, 100 * 4)
 
 
 def test_ops_tell_which_maps_were_fused_and_without_them_none_is_guessed():

@@ -228,7 +228,7 @@ REMEDIES = (
         "cache_for_more_passes",
         _INPUT,
         "A `map` would make the same results again, in a run of one epoch",
-        "A cache gains nothing in one pass over the data, and this run had one epoch. With more "
+        "A cache gains nothing in one pass over the data, and this run made no more. With more "
         "passes, keep its results with {cache}, before any .shuffle() or .repeat().",
         {**_CACHEABLE, "one_pass": True, "reuse": _KEEPABLE, "waits_for_it": True},
         saves=None,

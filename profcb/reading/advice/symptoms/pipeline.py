@@ -29,7 +29,7 @@ from profcb.reading.dialects.tf_data import RELAYS, makes_iterator
 from profcb.reading.results.report import Report, batches_in
 from profcb.reading.tables.input_stages import ARRAYS, InputStage
 from profcb.store.manifest import Reuse
-from profcb.store.run_record import Location, RunRecord
+from profcb.store.run_record import Location, RunRecord, planned_epochs
 from profcb.store.vocabulary import LinePart, Part, name_function
 
 
@@ -212,6 +212,7 @@ def _of_stage(
     if stages.fills_cache(stage):
         evidence += " It is filling a cache, so later epochs do not wait for it."
     facts = {**plain.facts, **stages.facts_of(report, stage), "wait_share": wait / (seconds or 1)}
+    facts |= _of_repeated_data(report, record, stage) if record else {}
     facts["could_be_hidden"] = facts.get("is_hideable") and not facts["runs_ahead"]
     yield replace(
         plain,
@@ -223,6 +224,17 @@ def _of_stage(
         needs_remedy=plain.needs_remedy or stages.fills_cache(stage),
         is_measured=measured is not None,
     )
+
+
+def _of_repeated_data(report: Report, record: RunRecord, stage: InputStage) -> Facts:
+    """With `steps_per_epoch`, one pass over the data may take many epochs."""
+    if "Repeat" not in stage.path or not stage.length or not stage.count:
+        return {}
+    steps = record.loop.planned_steps or record.loop.steps
+    passes = max(steps * stage.count / batches_in(report) / stage.length, 1)
+    if passes > MOST * planned_epochs(record):  # a window's count is too rough to tell more
+        return {}
+    return {"one_pass": passes == 1, "later_epochs_share": 1 - 1 / passes}
 
 
 def _sharing_cores(traced: Traced, wait: float) -> Iterator[Symptom]:
