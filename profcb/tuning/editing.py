@@ -156,24 +156,20 @@ class _Editor(cst.CSTTransformer):
 
     def leave_Module(self, original_node: cst.Module, updated_node: cst.Module) -> cst.Module:
         body = list(updated_node.body)
-        for after_imports in (True, False):
-            own = (each for each in self._at_top if each.after_imports == after_imports)
+        for after in sorted({each.after for each in self._at_top}, reverse=True):
+            own = (each for each in self._at_top if each.after == after)
             codes = dict.fromkeys(code for each in own for code in each.statements)
             at = next((n for n, line in enumerate(body) if not matchers.matches(line, _HEADER)), 0)
-            if after_imports:
-                at = max(at, _after_imports(body))
+            if after:
+                at = max(at, _after_imports(body, set(after)))
             body[at:at] = map(cst.parse_statement, codes)
         return updated_node.with_changes(body=body)
 
 
-def _after_imports(body: Sequence[cst.CSTNode]) -> int:
-    """After those that bring Keras in. An exported notebook has more, below its training."""
-    imports = {
-        at: _names([line]) for at, line in enumerate(body) if matchers.matches(line, _IMPORT)
-    }
-    of_keras = [at for at, names in imports.items() if names & {"keras", "tf_keras"}]
-    of_tensorflow = [at for at, names in imports.items() if "tensorflow" in names]
-    at = [*of_keras, *of_tensorflow, max(imports, default=0)][0]
+def _after_imports(body: Sequence[cst.CSTNode], packages: set[str]) -> int:
+    """After those that first bring one in. An exported notebook has more, below its training."""
+    imports = [at for at, line in enumerate(body) if matchers.matches(line, _IMPORT)]
+    at = next((at for at in imports if _names([body[at]]) & packages), max(imports, default=0))
     while at in imports:
         at += 1
     return at

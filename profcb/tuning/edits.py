@@ -49,7 +49,7 @@ class AtTop(NamedTuple):
 
     site: Site  # only its file counts
     statements: tuple[str, ...]
-    after_imports: bool = False
+    after: tuple[str, ...] = ()  # or else after its first import of one of these packages
 
 
 Edit: TypeAlias = SetArgument | Append | AppendToData | AtTop

@@ -109,12 +109,13 @@ class Sites:
         return site
 
     @property
+    def fit_runs_again(self) -> bool:
+        """Whether its own line may."""
+        return self._fit_is_in_loop or self._has_call_to_come(self._callers[self._fit])
+
+    @property
     def _may_fit_again(self) -> bool:
-        return (
-            self._fit_is_in_loop
-            or self._has_call_to_come(self._callers[self._fit])
-            or sum(called_name(call) == "fit" for call in self._calls) > 1
-        )
+        return self.fit_runs_again or sum(called_name(call) == "fit" for call in self._calls) > 1
 
     def _has_call_to_come(self, callers: set[_Caller]) -> bool:
         """Whether the source calls one of their functions at a line that was not seen to."""

@@ -11,7 +11,10 @@ import pytest
 
 import profcb
 from profcb.reading.results.tuning import Change, Tuning
+from profcb.recording import frameworks
 from profcb.recording.engine.engine import Engine
+from profcb.recording.frameworks.interface import Workload
+from profcb.recording.frameworks.setup import common_setup
 from profcb.tuning.plans import Applier
 from tests.support import processes
 from tests.support.reports import span
@@ -275,3 +278,11 @@ def test_tuning_leaves_a_model_that_was_not_built_as_its_first_fit_would_find_it
     for model in (tuned, untouched):
         model.fit(X, X[:, :1], shuffle=False, verbose=0)
     assert tuned.get_weights()[0].tolist() == untouched.get_weights()[0].tolist()
+
+
+def test_only_an_lstm_of_a_late_keras_can_fall_off_cudnn(keras):
+    options = {"recurrent_dropout": 0.2, "return_sequences": True}
+    layers = keras.layers.LSTM(2, name="a", **options), keras.layers.GRU(2, name="b", **options)
+    model = keras.Sequential([keras.Input((3, 4)), *layers])
+    setup = common_setup(Workload(frameworks.named("jax"), get_model=lambda: model))
+    assert list(dict(setup.off_cudnn)) == (["a"] if keras.__version__ >= "3.16" else [])

@@ -117,7 +117,7 @@ def custom_loop():
     time.sleep(1)
 
 
-def slow_data_after_the_loop():
+def slow_data_after_the_loop(predicts=False):
     model, optimizer = build(), keras.optimizers.SGD()
     update = tf.function(lambda x: descend(model, optimizer, x))
 
@@ -129,9 +129,15 @@ def slow_data_after_the_loop():
 
         return tf.data.Dataset.from_generator(rows, output_signature=tf.TensorSpec(X.shape))
 
-    for x in data(40, 0.03):
+    for x in data(*(8, 0.4) if predicts else (40, 0.03)):
+        if predicts:
+            model.predict(x, verbose=0)
         update(x)
-    list(data(4, 0.75))
+    list(data(4, 0 if predicts else 0.75))
+
+
+def slow_data_and_predict():
+    slow_data_after_the_loop(predicts=True)
 
 
 def eager_loop():

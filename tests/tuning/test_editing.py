@@ -79,7 +79,7 @@ def test_statements_go_where_they_are_needed(script):
     source = '"""Doc."""\nimport keras\ndef main():\n    # go\n    m.fit(a if b else c)\n'
     edits = [
         AtTop(site(script, "", 1), ("import os",)),
-        AtTop(site(script, "", 1), ("choose()",), after_imports=True),
+        AtTop(site(script, "", 1), ("choose()",), after=("keras", "tensorflow")),
         AppendToData(site(script, "fit", 5), ".with_options(o)", ("o = 1",)),
     ]
     assert after(script, source, *edits) == (
@@ -92,13 +92,13 @@ def test_statements_go_where_they_are_needed(script):
     "source",
     [
         "import keras\nimport numpy\nHERE\nm.fit(d)\nimport matplotlib\n",
-        "import tensorflow\nset_backend()\nimport keras\nHERE\nbuild()\nfrom keras import ops\n",
+        "import tensorflow\nHERE\nm.fit(d)\nfrom tensorflow.keras import ops\n",
         "import os\nhide_gpus()\nimport tensorflow as tf\nHERE\nm.fit(d)\nimport pandas\n",
         "import os\nset_backend()\nfrom models import build\nHERE\nbuild()\n",
     ],
 )
 def test_a_choice_for_keras_comes_after_its_import_and_before_the_model(script, source):
-    edit = AtTop(site(script, "", 1), ("choose()",), after_imports=True)
+    edit = AtTop(site(script, "", 1), ("choose()",), after=("keras", "tensorflow"))
     assert after(script, source.replace("HERE\n", ""), edit) == source.replace("HERE", "choose()")
 
 

@@ -78,12 +78,13 @@ def test_beside_a_noisy_loss_only_a_metric_that_moves_can_tell(rise, verdict):
     assert judged(noisy, noisy).verdict is verdict
 
 
-@pytest.mark.parametrize(("epochs", "verdict"), [(1, Verdict.UNKNOWN), (2, Verdict.SAME)])
-def test_a_pipeline_that_varies_otherwise_needs_a_second_epoch(epochs, verdict):
+@pytest.mark.parametrize(
+    ("first_pass", "verdict"), [(None, Verdict.UNKNOWN), (200, Verdict.UNKNOWN), (90, Verdict.SAME)]
+)
+def test_a_pipeline_that_varies_otherwise_needs_a_second_pass(first_pass, verdict):
     def cut(varying):
         made = course()
-        made.values["an epoch's loss"] = {(n, n + 90): 1 / (n + 1) for n in (0, 90)[:epochs]}
-        made.varying = varying
+        made.varying, made.first_pass_steps = varying, first_pass
         return made
 
     assert judged(lambda: cut((0, 0)), lambda: cut((2, 0)), are_whole=False).verdict is verdict

@@ -92,6 +92,7 @@ def test_nor_is_a_compile_edited_whose_function_is_called_again(edits_of):
     ("source", "said"),
     [
         ("fit(build(), Rows(), validation_data=Rows())", None),
+        ("fit(build(), Rows(), validation_data=Rows(), validation_steps=8)", None),
         ("fit(build(), Rows())\nfit(build(), Rows())", "a later fit"),
         ("fit(build(), Rows(), validation_data=Rows(), validation_steps=2)", "validation"),
         (

@@ -195,8 +195,10 @@ def test_a_cache_that_freezes_random_ops_is_caught_unless_a_seed_had(tmp_path, i
 
 @pytest.mark.long
 def test_so_it_is_under_a_strategy(tmp_path):
-    scope = "tf.distribute.MirroredStrategy().scope().__enter__()\nmodel = keras.Seq"
+    scope = "(both := tf.distribute.MirroredStrategy()).scope().__enter__()\nmodel = keras.Seq"
     old = AUGMENTED.replace("model = keras.Seq", scope)
+    # A dataset that a function is given shows nothing, and must not end the following.
+    old += "tf.function(lambda d: next(iter(d)))(both.experimental_distribute_dataset(data))\n"
     files = {"old.py": old, "new.py": old.replace("tf.ones(8)))", "tf.ones(8))).cache()")}
     result = profcb(tmp_path, files, "verify", "--rounds", "2", "old.py", "new.py")
     assert "It learns differently" in result.stdout, result.stdout + result.stderr

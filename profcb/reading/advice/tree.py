@@ -1,6 +1,7 @@
 """Dividing a run's seconds among nodes, so that each has one owner."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from profcb.reading.advice import pieces as leaves
@@ -61,7 +62,7 @@ def is_of_another_loop(report: Report, record: RunRecord) -> bool:
 def _stands_for_loop(report: Report, record: RunRecord) -> bool:
     if not report.steps or not report.step_time_ms or not report.step_time_ms.mean:
         return False
-    if any(path.endswith(record.loop.capture or "\0") for path in report.paths):
+    if any(record.loop.capture in PurePath(path).parts for path in report.paths):
         return True
     loops = [call for call, details in Job(report, record, ()).calls if details.steps]
     alike = [call for call in loops if call.name == record.loop.name]

@@ -53,11 +53,10 @@ def compare_reports(a: Report, b: Report, *, whole_run: bool = False) -> Compari
     per_example = _per_example(a, b, (a_ms, a_times), (b_ms, b_times)) if a_ms and b_ms else None
     judged = per_example or PerExample(1, 1, a_ms, b_ms, b_ms - a_ms, noise)
     if run and whole_run:  # timed once, so its noise is not known
-        apart = _seconds_apart(b) - _seconds_apart(a)
-        apart = abs(apart) if apart * run.change_s > 0 else 0.0
-        margin = WHOLE_RUN_NOISE * run.before_s + apart
-        judged = PerExample(1, 1, run.before_s, run.after_s, run.change_s, margin)
-        warnings = [*_about_runs(a, b, apart), *_differences(a, b)]
+        has_lines = bool(a.lines and b.lines)
+        before, after = (_own_seconds(side, has_lines=has_lines) for side in (a, b))
+        judged = PerExample(1, 1, before, after, after - before, WHOLE_RUN_NOISE * before)
+        warnings = [*_about_runs(a, b), *_differences(a, b)]
     else:
         warnings = [*_about_batch_sizes(a, b, a_ms, b_ms), *_differences(a, b)]
         if noise is None:
@@ -123,11 +122,12 @@ def _after_warm_up(report: Report) -> dict[str, float]:
     return {p: sum(step.breakdown_ms[p] for step in steps) / batches for p in PARTS if batches}
 
 
-def _seconds_apart(report: Report) -> float:
-    """Imports depend on the disk's cache, and profcb's own cost is not the job's."""
-    imports = (row for row in report.lines if not row.file and row.function == Unplaced.IMPORTS)
-    profiling = report.run.parts_s[RunPart.PROFILING] if report.run else 0.0
-    return profiling + sum(row.seconds for row in imports)
+def _own_seconds(report: Report, *, has_lines: bool) -> float:
+    """Without imports, which depend on the disk's cache, and without profcb's own cost."""
+    assert report.run
+    rows = (row for row in report.lines if not row.file and row.function == Unplaced.IMPORTS)
+    imports = sum(row.seconds for row in rows) if has_lines else 0.0
+    return max(report.run.wall_s - imports - report.run.parts_s[RunPart.PROFILING], _NANOSECOND_MS)
 
 
 def _carried_over(a: Report, b: Report) -> Iterator[str]:
@@ -153,10 +153,8 @@ def _run_change(a: Report, b: Report, *, judged: bool) -> RunChange | None:
     return RunChange(before, after, after - before, parts, judged, lines)
 
 
-def _about_runs(a: Report, b: Report, apart: float) -> Iterator[str]:
+def _about_runs(a: Report, b: Report) -> Iterator[str]:
     assert a.run and b.run
-    if apart > _LEAST_NOISE * a.run.wall_s:
-        yield f"Imports and profiling made {apart:.1f} s of the change, and are not judged."
     if not a.run.finished or not b.run.finished:
         yield "A run did not finish, so its time is that of a part of it."
     examples = [round((run.examples_per_second or 0) * run.wall_s) for run in (a.run, b.run)]

@@ -68,10 +68,9 @@ def conclude(report: Report, record: RunRecord | None = None) -> Report:
     report = replace(report, **tables)
     if record:
         report = replace(report, run=record.run, forecast=record.forecast)
-    report = _timed(report) if report.steps else report
-    if record and is_of_another_loop(report, record):  # the ordinary steps are the main loop's
-        report = replace(report, run=replace(record.run, ordinary_steps=None))
-    report = with_rates(report)
+        if report.steps and is_of_another_loop(_timed(report), record):
+            report = replace(report, run=replace(record.run, ordinary_steps=None))  # not its own
+    report = with_rates(_timed(report) if report.steps else report)
     notes = [*_about_steps(report), *(_about_run(report, record) if record else ())]
     warnings = tuple(dict.fromkeys([*report.warnings, *notes]))
     return replace(report, findings=find_all(report, record), warnings=warnings)

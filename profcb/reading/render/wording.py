@@ -359,9 +359,10 @@ def viewer_command(report: Report) -> str:
 
 def change(comparison: Comparison) -> str:
     if (run := comparison.run) and run.judged:
-        times = (
-            f"{run.before_s:,.1f} -> {run.after_s:,.1f} s a run ({comparison.change_percent:+.0f}%)"
-        )
+        percent = f"{comparison.change_percent:+.0f}%"
+        if percent != f"{100 * run.change_s / run.before_s:+.0f}%":
+            percent += " without imports and profiling"
+        times = f"{run.before_s:,.1f} -> {run.after_s:,.1f} s a run ({percent})"
         unchanged = comparison.verdict == "unchanged"
         return f"{times}, {'no change beyond noise' if unchanged else comparison.verdict}"
     judged, unit, digits = comparison.per_example or comparison, "a step", 1

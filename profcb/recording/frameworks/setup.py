@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import platform
+import re
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -30,7 +31,7 @@ def common_setup(workload: Workload) -> Setup:
         dtype_policy=dtype_policy(workload.model),
         scales_loss=scales_loss(workload.model) if compiled else None,
         supports_xla=supports_xla(workload.model),
-        off_cudnn=tuple(_off_cudnn(workload.model)),
+        off_cudnn=tuple(_off_cudnn(workload.model, _cudnn_cells(workload, keras))),
     )
 
 
@@ -59,10 +60,18 @@ _CUDNN_NEEDS = {
 }
 
 
-def _off_cudnn(model: Any) -> Iterator[tuple[str, str]]:
+def _cudnn_cells(workload: Workload, keras: Any) -> tuple[str, ...]:
+    """On JAX, Keras 3.13 has no kernel of cuDNN's, and 3.16 has the LSTM's."""
+    if workload.framework.name != "jax":
+        return "LSTMCell", "GRUCell"
+    version = tuple(map(int, re.findall(r"\d+", getattr(keras, "__version__", ""))))
+    return ("LSTMCell",) if version >= (3, 16) else ()
+
+
+def _off_cudnn(model: Any, cells: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     for layer in _layers(model):
         cell = type(getattr(layer, "cell", None)).__name__
-        if cell not in ("LSTMCell", "GRUCell"):
+        if cell not in cells:
             continue
         options = [f"RNN({cell})"] if type(layer).__name__ == "RNN" else []
         if getattr(layer, "use_cudnn", None) is False:

@@ -51,7 +51,9 @@ def _edits(job: Job, value: str, sites: Sites) -> list[Edit]:
         return [SetArgument(site, "policy", f'"{value}"', position=0) for site in own]
     keras = job.keras.__name__
     choice = f'{keras}.mixed_precision.set_global_policy("{value}")'
-    return [AtTop(sites.top, (f"import {keras}", choice), after_imports=True)]
+    # A script may choose another back end after it has imported TensorFlow.
+    after = (keras, "tensorflow") if job.backend == "tensorflow" else (keras,)
+    return [AtTop(sites.top, (f"import {keras}", choice), after)]
 
 
 CANDIDATE = Candidate(

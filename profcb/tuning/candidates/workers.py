@@ -56,6 +56,8 @@ def _doubt(job: Job, value: int) -> str | None:
 
 def _edits(job: Job, value: int, sites: Sites) -> list[Edit]:
     if job.is_keras_2:
+        if sites.fit_runs_again:
+            raise UnsuitableError(f"{sites.fit} may also get the data of a later fit")
         return [SetArgument(sites.fit, "workers", str(value))]
     if _looks_at_a_batch_first(job):
         raise UnsuitableError(
@@ -64,7 +66,8 @@ def _edits(job: Job, value: int, sites: Sites) -> list[Edit]:
     site = sites.of_data(job.data, "__init__")
     if any(type(each) is not type(job.data) for each in sites.others_from(site)):
         raise UnsuitableError(f"loaders of other classes share {site}")
-    if len(sites.others_from(site)) > 1 and job.arguments.get("validation_steps"):
+    asked = job.arguments.get("validation_steps")
+    if len(sites.others_from(site)) > 1 and asked and asked != job.validation.batches():
         raise UnsuitableError(f"at {site} it would change the batches of validation_steps")
     return [SetArgument(site, "workers", str(value))]
 

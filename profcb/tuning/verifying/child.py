@@ -31,19 +31,27 @@ def _seed_numpy(module: Any) -> None:
     module.default_rng = seeded
 
 
+def _behind_strategy(dataset: Any) -> Any:
+    if type(dataset).__name__ == "DistributedDatasetsFromFunction":
+        return getattr(dataset, "_datasets", [None])[0]
+    return getattr(dataset, "_original_dataset", dataset)
+
+
 def _seed(recorder: Recorder) -> None:
     def of_tensorflow(tf: Any) -> None:
-        from tensorflow.python.distribute.input_lib import DistributedDataset
+        from tensorflow.python.distribute import input_lib
         from tensorflow.python.eager import context
 
         def iterate(method: Any, caller: object, args: Any, kwargs: Any) -> Any:
-            dataset = getattr(args[0], "_original_dataset", args[0])
-            recorder.iterates(dataset, under_our_seed=context.global_seed() == _SEED)
+            dataset = _behind_strategy(args[0])
+            if isinstance(dataset, tf.data.Dataset):  # one that a function is given has lost it
+                recorder.iterates(dataset, under_our_seed=context.global_seed() == _SEED)
             return method(*args, **kwargs)
 
         tf.random.set_seed(_SEED)
-        wrap_method(tf.data.Dataset, "__iter__", iterate)
-        wrap_method(DistributedDataset, "__iter__", iterate)
+        distributed = input_lib.DistributedDataset, input_lib.DistributedDatasetsFromFunction
+        for kind in (tf.data.Dataset, *distributed):
+            wrap_method(kind, "__iter__", iterate)
 
     def of_keras(keras: Any) -> None:
         keras.utils.set_random_seed(_SEED)

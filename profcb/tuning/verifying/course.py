@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-LOSS, RATE, OF_EPOCH = "the loss", "the learning rate", "an epoch's"
+LOSS, RATE = "the loss", "the learning rate"
 
 
 class Weights(NamedTuple):
@@ -21,6 +21,7 @@ class Course:
     weights: dict[int, Weights] = field(default_factory=dict)
     draws: list[int] = field(default_factory=list)  # the random ops of the two passes with most
     varying: tuple[int, int] | None = None  # the `varying_stages` of the first step's pipeline
+    first_pass_steps: int | None = None  # once another pass over such a pipeline has begun
     own_seconds: float = 0.0  # that recording has taken
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from profcb.store.vocabulary import counted
 from profcb.tuning.agreement import ROUNDING
-from profcb.tuning.verifying.course import LOSS, OF_EPOCH, RATE, Course
+from profcb.tuning.verifying.course import LOSS, RATE, Course
 
 WEIGHTS = "the weights"
 _FLOORS = {LOSS: ROUNDING.loss, WEIGHTS: ROUNDING.update, RATE: 1e-4}
@@ -94,9 +94,10 @@ def _second_passes_may_differ(old: Course, new: Course, series: dict[str, list[_
     """A first pass is the same with a cache and without."""
     if old.draws[-1:] != new.draws[-1:]:
         return True
-    have_two_epochs = len(series.get(f"{OF_EPOCH} loss", ())) > 1
+    compared = max((own[-1].step for name, own in series.items() if name != RATE), default=0)
+    has_second_pass = all(compared > (each.first_pass_steps or math.inf) for each in (old, new))
     have_pipelines = old.varying is not None and new.varying is not None
-    return have_pipelines and old.varying != new.varying and not have_two_epochs
+    return have_pipelines and old.varying != new.varying and not has_second_pass
 
 
 def _tells(name: str, points: list[_Point], limit: float) -> bool:

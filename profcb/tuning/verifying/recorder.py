@@ -11,7 +11,7 @@ from typing import Any
 from profcb.errors import harmless, one_line
 from profcb.recording.frameworks import keras_internals, pipeline
 from profcb.store.run_record import RunRecord
-from profcb.tuning.verifying.course import OF_EPOCH, RATE, Course, Weights, holds_mark
+from profcb.tuning.verifying.course import RATE, Course, Weights, holds_mark
 
 _VALUES_PER_OCTAVE, _LOSSES_PER_OCTAVE = 16, 4096
 _SAMPLED = 256  # of each tensor
@@ -52,8 +52,11 @@ class Recorder:
     def iterates(self, dataset: Any, *, under_our_seed: bool) -> None:
         """Our seed makes each pass draw alike, so the course cannot show draws that are frozen."""
         with self._timed():
-            if not self.course.steps:
-                self.course.varying = pipeline.varying_stages(dataset)
+            course = self.course
+            if not course.steps:
+                course.varying = pipeline.varying_stages(dataset)
+            elif not course.first_pass_steps and course.varying == pipeline.varying_stages(dataset):
+                course.first_pass_steps = course.steps
             if under_our_seed:  # under the script's own, its passes are alike too
                 draws = [*self.course.draws, pipeline.fresh_draws(dataset)]
                 self.course.draws = sorted(draws)[-2:]
@@ -201,7 +204,7 @@ def _callback_class() -> type:
                 if name not in ("lr", "learning_rate") and not getattr(value, "shape", ()):
                     since = None if name.startswith("val_") else self._first
                     with contextlib.suppress(TypeError, ValueError):  # a callback may add anything
-                        self._recorder.note(f"{OF_EPOCH} {name}", value, since)
+                        self._recorder.note(f"an epoch's {name}", value, since)
             self._recorder.note_model(self.model, if_cheap=True)
 
         @harmless

@@ -401,6 +401,7 @@ def test_a_checkpoint_that_needs_validation_is_given_no_save_freq(tmp_path, opti
     [
         ({"filepath": "{val_loss:.2f}.keras"}, "checkpoint's path"),
         ({"filepath": "best.keras", "save_best_only": True}, "saves over the best model"),
+        ({"filepath": "best.keras", "save_best_only": True, "monitor": "loss"}, None),
     ],
 )
 def test_validation_is_not_thinned_under_a_checkpoint_that_needs_it(tmp_path, options, said):
@@ -411,7 +412,7 @@ def test_validation_is_not_thinned_under_a_checkpoint_that_needs_it(tmp_path, op
         hooks=(timed_list._details(saves, "on_epoch_end"),),
         validation=Validation(10, 4000),
     )(tmp_path)
-    assert found.fix is None and said in found.words
+    assert (found.fix is None and said in found.words) if said else "validation_freq" in found.fix
 
 
 def test_validation_that_is_already_thinned_gets_a_larger_frequency(tmp_path):

@@ -277,7 +277,3 @@ def test_an_rnn_off_cudnn_matters_on_a_gpu_alone(analyze):
     assert (first.kind, first.subject) == ("graph_loop", "a") and "cuDNN" in first.evidence
     assert "recurrent_dropout=0.2" in first.advice
     assert kinds(analyze(steps(10, {"net/a/Add:Add": 9, **SMALL}), setup=setup)) == []
-    on_jax = analyze(
-        steps(10, {}, small_kernels), setup=Setup(backend="jax", off_cudnn=setup.off_cudnn)
-    )
-    assert not any("cuDNN" in each.evidence for each in on_jax.findings)

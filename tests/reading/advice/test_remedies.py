@@ -58,6 +58,8 @@ DEQUE, LIST = "collections.deque", "list"
         ("self.x = tf.concat([self.x, new], 0)", "tensorflow.concat", {}, "all of `self.x`"),
         ("batch = np.concatenate([left, right])", "numpy.concatenate", {}, None),
         ("past = np.vstack((row, past[:-1]))", "numpy.vstack", {}, "all of `past`"),
+        ("x = np.append(new, x)", "numpy.append", {}, "all of `x`"),
+        ("x = tf.concat(axis=0, values=[x, y])", "tensorflow.concat", {}, "all of `x`"),
         ("x = np.stack([read(f) for f in files[idx]])", "numpy.stack", {}, None),
         ("x = np.concatenate(parts, axis=0)", "numpy.concatenate", {}, None),
         ("y = np.concatenate([y for x, y in pairs], axis=0)", "numpy.concatenate", {}, None),

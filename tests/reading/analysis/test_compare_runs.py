@@ -124,14 +124,18 @@ def test_two_captures_of_one_run_are_judged_by_their_own_steps(tmp_path):
     assert (result.verdict, result.before_ms, result.after_ms) == ("slower", 10, 30)
 
 
-@pytest.mark.parametrize(("steps_s", "verdict"), [(10, "unchanged"), (12, "slower")])
-def test_slower_imports_alone_do_not_make_a_run_slower(tmp_path, steps_s, verdict):
+@pytest.mark.parametrize(
+    ("steps_s", "imports_s", "verdict"),
+    [(10, 9, "unchanged"), (11, 9, "slower"), (14, 1, "slower")],
+)
+def test_imports_are_not_judged(tmp_path, steps_s, imports_s, verdict):
     def side(name, steps, imports):
         tree = Tree((Location(Unplaced.IMPORTS),), (Leaf((0,), "python", imports),))
         return save_run(tmp_path / name, {"steps": steps, "outside": imports}, tree=tree)
 
-    result = profcb.compare(side("a", 10, 3), side("b", steps_s, 7), whole_run=True)
-    assert result.verdict == verdict and "made 4.0 s of the change" in result.warnings[0]
+    result = profcb.compare(side("a", 10, 5), side("b", steps_s, imports_s), whole_run=True)
+    assert (result.verdict, result.change_percent) == (verdict, pytest.approx(10 * steps_s - 100))
+    assert "% without imports and profiling)" in repr(result)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ def two_fits(logs):
 
 def test_a_capture_does_not_get_the_ordinary_steps_of_another_loop(cli, two_fits):
     assert "(10.0 without the profiler)" in cli("report", two_fits / "a_long").stdout
+    assert profcb.analyze(two_fits / "a_long" / "host.xplane.pb").run.ordinary_steps.mean_ms == 10
     assert "(48.0 without the profiler)" in cli("report", two_fits / "b_short").stdout
     result = profcb.compare(two_fits / "a_long", two_fits / "b_short")
     assert (result.before_ms, result.after_ms) == (10, 50)

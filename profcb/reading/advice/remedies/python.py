@@ -19,7 +19,7 @@ OF_LINES = (
 _PART = r" *(?P=name)(\[[^][]*\])? *"
 _ACCUMULATES = (
     r"^(?P<name>[\w.]+(\[.*?\])?) *= .*\b"
-    rf"(append\({_PART},|(concat\w*|[vhd]?stack)\((\w+=)?[(\[]({_PART},|.*,{_PART}[])]))"
+    rf"(append\((.*,)?{_PART}[,)]|(concat\w*|[vhd]?stack)\([^([]*[(\[]({_PART},|.*,{_PART}[])]))"
 )
 _TO_TENSOR = (
     r"^(jax\.numpy\.(as)?array|tensorflow\.(.*\.)?(constant|convert_to_tensor|from_tensor))"

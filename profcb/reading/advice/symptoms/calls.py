@@ -15,7 +15,7 @@ from profcb.reading.advice.pieces import (
 from profcb.reading.advice.symptoms.pipeline import refill_seconds
 from profcb.reading.advice.symptoms.python import facts_of, is_python, names_validation
 from profcb.reading.advice.thresholds import AGAIN, MANY, MOST, NOISE_MS
-from profcb.store.run_record import CallDetails, RunRecord, stalled_turns_s
+from profcb.store.run_record import CallDetails, HookDetails, RunRecord, stalled_turns_s
 from profcb.store.vocabulary import LinePart, RunPart, counted, name_function
 
 
@@ -126,7 +126,7 @@ def validation(job: Job) -> Node:
     own = [p for p in job.pieces if p.leaf.during == RunPart.VALIDATION and p.leaf.hook is None]
 
     def symptom(subject: str, at_stake: float, facts: Facts, pieces: list[Piece]) -> Symptom:
-        facts = {**facts, **_of_passes(record)}
+        facts = {**facts, **_of_passes(job)}
         line = main_line(record)
         return Symptom("slow_validation", subject, evidence, at_stake, pieces, facts, line)
 
@@ -155,7 +155,13 @@ def validation(job: Job) -> Node:
     return Node(symptoms)
 
 
-def _of_passes(record: RunRecord) -> Facts:
+def _keeps_best_validated(hook: HookDetails) -> bool:
+    options = hook.options
+    return options.get("save_best_only") == "True" and "val_" in options.get("monitor", "val_")
+
+
+def _of_passes(job: Job) -> Facts:
+    record, is_keras_2 = job.record, (job.report.setup.keras or "").startswith("2.")
     passes, fits = record.validation.passes, _fits(record)
     # One that divides the epochs still validates the last.
     every = nearest_divisor(passes, 5, 2, 10) or min(5, passes)
@@ -167,7 +173,7 @@ def _of_passes(record: RunRecord) -> Facts:
         "every_share": 1 - 1 / every,
         "in_short_fits": fits > 1 and record.run.epoch_count < every * fits,
         "names_validation": any(names_validation(hook.options) for hook in record.hooks),
-        "overwrites_best": any(h.options.get("save_best_only") == "True" for h in record.hooks),
+        "overwrites_best": not is_keras_2 and any(map(_keeps_best_validated, record.hooks)),
     }
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from profcb.reading.advice.measures import terms_of, typical_ms, wall_ms, working_devices
+from profcb.reading.advice.measures import typical_ms, wall_ms, working_devices
 from profcb.reading.advice.node import Facts, Node, Symptom, Traced
 from profcb.reading.advice.pieces import Piece, by_line, name_of, ops_in, seconds_of
 from profcb.reading.advice.thresholds import (
@@ -142,8 +142,7 @@ def _loops(traced: Traced, pieces: Sequence[Piece]) -> Iterator[Symptom]:
 
 def _off_cudnn(traced: Traced, pieces: Sequence[Piece]) -> Iterator[Symptom]:
     report = traced.report
-    on_gpu = any("GPU" in device.name for device in working_devices(report))
-    if not on_gpu or terms_of(report).is_always_xla:  # there Keras scans, whatever the options
+    if not any("GPU" in device.name for device in working_devices(report)):
         return
     for name, option in report.setup.off_cudnn:
         own = [each for each in report.layers if name in each.name.split("/")]

@@ -29,7 +29,7 @@ _OLD_NAMES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "o
 _CALLS_HOOKS = ("on_", "_on_", "_call_batch_hook")
 _COSTLY_OPTIONS = (
     "save_freq save_weights_only save_best_only histogram_freq embeddings_freq write_images "
-    "write_graph update_freq restore_best_weights"
+    "write_graph update_freq restore_best_weights monitor"
 )
 _hook_loops: dict[int, CodeType] = {}  # by identity, since hashing code is slow
 

@@ -86,7 +86,6 @@ class CustomLoops:
     @harmless
     def rest(self) -> None:
         """Something that is no part of a step begins."""
-        self._waited = None
         if self._engine:
             self._end_validation()
             self._engine.end_step()

@@ -5,6 +5,7 @@ import functools
 import pytest
 
 import profcb
+from profcb.reading.analysis.analyze import record_at
 from tests.support import processes
 from tests.support.oracle import trace_files
 from tests.support.reports import finding
@@ -112,3 +113,8 @@ def test_the_script_cannot_tell_that_it_is_watched(ran):
 def test_fetches_after_a_loop_are_not_its_wait_for_input(ran):
     run = report_of(ran, "slow_data_after_the_loop").run
     assert 0.4 < run.input_wait_s < 2.5 and run.input_wait_s < run.parts_s["steps"]
+
+
+@pytest.mark.long
+def test_a_call_of_keras_between_a_fetch_and_its_step_does_not_lose_the_wait(ran):
+    assert record_at(str(ran("slow_data_and_predict")[1])).loop.input_wait_s > 0.5
