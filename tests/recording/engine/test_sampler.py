@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from profcb.recording.engine.sampler import _Sampler
+from tests.support import processes
 
 
 class Observer:
@@ -31,10 +32,16 @@ class Observer:
         return 0.0
 
 
-@pytest.mark.parametrize(("name", "is_short"), [("profcb-writer", True), ("loader", False)])
-def test_only_a_thread_of_the_job_brings_the_usual_interval_back(name, is_short):
+def print_third_interval(name):
     sampler, observer = _Sampler(), Observer(name)
     sampler.add(observer, 0.0, threading.get_ident())
     assert observer.done.wait(30)
-    sampler.remove(observer)
-    assert (observer.intervals[2] < 0.001) == is_short
+    print(observer.intervals[2])
+
+
+@pytest.mark.parametrize(("name", "is_short"), [("profcb-writer", True), ("loader", False)])
+def test_only_a_thread_of_the_job_brings_the_usual_interval_back(name, is_short):
+    """In a process of its own, since the tests' has other threads."""
+    code = f"from tests.recording.engine.test_sampler import *; print_third_interval({name!r})"
+    result = processes.run([sys.executable, "-c", code])
+    assert (float(result.stdout) < 0.001) == is_short, result.stderr
