@@ -57,6 +57,7 @@ def test_the_scripts_own_trace_wins_and_gets_steps_from_its_calls(logs, tmp_path
         by_clock = 1000 * (time.perf_counter() - began)
         jax.profiler.stop_trace()
     assert [capture.steps for capture in profiler.captures] == [[2, 3]]
+    assert profiler.captures[0].report().step_time_ms.mean > 40
     assert warned() == ["profcb: Another profiler took over inside the window at steps 2-9."]
     report = profcb.analyze(tmp_path / "theirs")
     assert (len(report.steps), report.steps_inferred, report.verdict) == (6, True, "compute")

@@ -150,6 +150,9 @@ class Windows:
             if opened := self.open:
                 note = f"Another profiler took over inside {opened.window}."
                 self._warnings_for(opened.window).once("busy", note)
+                queue = opened.workload.framework.queue
+                if queue and queue.queues_work() and opened.loop_thread == threading.get_ident():
+                    queue.finish_queued_work()  # or its steps would hold only their launching
                 self._close(note, displaced=True)
 
     def hand_over(self, workload: Workload, number: int) -> None:
