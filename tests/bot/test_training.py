@@ -81,7 +81,7 @@ def test_loss_scaling_rescues_gradients_that_float16_would_lose(make_bot, any_ke
     assert_same_weights(trained("mixed_float16", True), exact, tolerance=0.01)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.long)])
 @pytest.mark.parametrize("accumulation", [1, 2])
 def test_a_loss_scale_that_moves_changes_no_update(make_bot, any_keras, accumulation, replicas):
     def trained(wrap):

@@ -193,12 +193,22 @@ def test_a_cache_that_freezes_random_ops_is_caught_unless_a_seed_had(tmp_path, i
     assert f"It learns {answer}" in result.stdout, result.stdout + result.stderr
 
 
+DISTRIBUTED = """
+import keras, tensorflow as tf
+data = tf.data.Dataset.range(16).map(lambda n: (tf.random.normal((8, 4)), tf.ones(8)))
+strategy = tf.distribute.MirroredStrategy()
+with strategy.scope():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+model.fit(data, epochs=3, verbose=0, shuffle=False)
+# A dataset that a function is given shows nothing, and must not end the following.
+tf.function(lambda given: next(iter(given)))(strategy.experimental_distribute_dataset(data))
+"""
+
+
 @pytest.mark.long
 def test_so_it_is_under_a_strategy(tmp_path):
-    scope = "(both := tf.distribute.MirroredStrategy()).scope().__enter__()\nmodel = keras.Seq"
-    old = AUGMENTED.replace("model = keras.Seq", scope)
-    # A dataset that a function is given shows nothing, and must not end the following.
-    old += "tf.function(lambda d: next(iter(d)))(both.experimental_distribute_dataset(data))\n"
+    old = DISTRIBUTED
     files = {"old.py": old, "new.py": old.replace("tf.ones(8)))", "tf.ones(8))).cache()")}
     result = profcb(tmp_path, files, "verify", "--rounds", "2", "old.py", "new.py")
     assert "It learns differently" in result.stdout, result.stdout + result.stderr
@@ -210,7 +220,7 @@ x = np.random.default_rng(0).random((40_000, 4), "float32")
 data = tf.data.Dataset.from_tensor_slices((x, x.sum(1))).shuffle(100).batch(4)
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
-pause = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: time.sleep(0.01))
+pause = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: time.sleep(0.01))
 model.fit(data, epochs=3, verbose=0, shuffle=False, callbacks=[pause])
 """
 
