@@ -153,7 +153,7 @@ def test_work_that_each_pass_throws_away_is_found_from_ordinary_steps(logs, phot
     assert code in (found.fix if found.fix else found.advice)
 
 
-@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize("shuffle", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_the_fix_for_a_folder_of_images_runs_on_the_dataset_that_keras_made(
     logs, tmp_path, shuffle
 ):

@@ -108,7 +108,7 @@ def test_a_window_runs_on_across_epochs_with_validation_apart(logs, any_keras):
     assert callback.clock.validation.steps == 3
 
 
-@pytest.mark.parametrize("batches", [3, 10])
+@pytest.mark.parametrize("batches", [pytest.param(3, marks=pytest.mark.long), 10])
 def test_a_short_last_execution_of_validation_counts_its_own_batches(logs, any_keras, batches):
     model, callback = dense_model(any_keras, steps_per_execution=8), profcb.ProfileBatch(logs, 9)
     validation = models.untuned(dataset(batches))
