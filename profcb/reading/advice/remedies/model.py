@@ -241,6 +241,6 @@ REMEDIES = (
         "must first call optimizer.{scale_loss}, or it may learn nothing.",
         saves=(0.5,),
         changes=_DIGITS,
-        also=(Aside({"keras_2": True}, "Pass its gradients through get_unscaled_gradients."),),
+        also=(Aside({"keras_2": True}, "Pass the gradients through get_unscaled_gradients."),),
     ),
 )
