@@ -8,7 +8,7 @@ from profcb.reading.dialects.interface import Terms
 from profcb.reading.results.report import Report, batches_in
 from profcb.reading.tables.devices import Device
 from profcb.store.notes import About, notes_about
-from profcb.store.run_record import Run
+from profcb.store.run_record import Run, RunRecord
 from profcb.store.vocabulary import Owner, Part
 
 
@@ -69,6 +69,15 @@ def busy_shares(report: Report) -> list[float]:
 
 def terms_of(report: Report) -> Terms:
     return named(report.setup.backend).TERMS
+
+
+def is_keras_2(report: Report) -> bool:
+    return (report.setup.keras or "").startswith("2.")
+
+
+def calls_of_loop(record: RunRecord) -> int:
+    """How often the run called `fit`, or whatever its main loop is."""
+    return sum(call.count for call in record.run.calls if call.name == record.loop.name)
 
 
 def nearest_divisor(whole: int, wanted: int, least: int, most: int) -> int | None:

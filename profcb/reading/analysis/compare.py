@@ -22,10 +22,11 @@ from profcb.reading.results.comparison import (
     RunChange,
 )
 from profcb.reading.results.report import Report, batches_in
+from profcb.reading.tables.lines import import_seconds
 from profcb.store import files
 from profcb.store.formats import dump
 from profcb.store.notes import About, notes_about, topic_of
-from profcb.store.vocabulary import PARTS, Part, Phase, RunPart, Unplaced
+from profcb.store.vocabulary import PARTS, Part, Phase, RunPart
 
 # Two runs of the same code differ by this much even when each is perfectly steady.
 _LEAST_NOISE = 0.02
@@ -125,8 +126,7 @@ def _after_warm_up(report: Report) -> dict[str, float]:
 def _own_seconds(report: Report, *, has_lines: bool) -> float:
     """Without imports, which depend on the disk's cache, and without profcb's own cost."""
     assert report.run
-    rows = (row for row in report.lines if not row.file and row.function == Unplaced.IMPORTS)
-    imports = sum(row.seconds for row in rows) if has_lines else 0.0
+    imports = import_seconds(report.lines) if has_lines else 0.0
     return max(report.run.wall_s - imports - report.run.parts_s[RunPart.PROFILING], _NANOSECOND_MS)
 
 

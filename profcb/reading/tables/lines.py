@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from profcb.reading.tables.row import Row
 from profcb.store.formats import Amount, Natural, Seconds
 from profcb.store.run_record import Leaf, Location, Tree
-from profcb.store.vocabulary import LINE_PARTS
+from profcb.store.vocabulary import LINE_PARTS, Unplaced
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ def lines_of(tree: Tree) -> tuple[Line, ...]:
         at = tree.locations[leaf.stack[-1]]
         by_line[(at.file, at.line) if at.file else at.function].append(leaf)
     return tuple(_row(leaves, tree.locations) for leaves in by_line.values())
+
+
+def import_seconds(lines: tuple[Line, ...]) -> float:
+    return sum(row.seconds for row in lines if not row.file and row.function == Unplaced.IMPORTS)
 
 
 def _row(leaves: list[Leaf], locations: tuple[Location, ...]) -> Line:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from profcb.errors import UnsuitableError
-from profcb.reading.tables.lines import Line, lines_of
+from profcb.reading.tables.lines import Line, import_seconds, lines_of
 from profcb.store.run_record import RunRecord
 from profcb.store.vocabulary import RunPart, Unplaced
 from profcb.tuning.launch import Launch
@@ -40,8 +40,7 @@ class Outcome(NamedTuple):
 
     @property
     def import_seconds(self) -> float:
-        rows = lines_of(self.record.tree)
-        return sum(row.seconds for row in rows if not row.file and row.function == Unplaced.IMPORTS)
+        return import_seconds(lines_of(self.record.tree))
 
     @property
     def seconds(self) -> float | None:

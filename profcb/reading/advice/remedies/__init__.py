@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from profcb.reading.advice.measures import terms_of
+from profcb.reading.advice.measures import calls_of_loop, is_keras_2, terms_of
 from profcb.reading.advice.node import Facts, Symptom
 from profcb.reading.advice.pieces import Piece, by_line, is_for, main_call, seconds_of
 from profcb.reading.advice.remedies import (
@@ -40,8 +40,7 @@ TUNABLE_KINDS = frozenset(kind for each in REMEDIES if each.setting for kind in 
 
 def _passes(record: RunRecord) -> int:
     """Over the data; 0 where that is not known."""
-    calls = sum(call.count for call in record.run.calls if call.name == record.loop.name)
-    is_one_call = record.loop.name in ("evaluate", "predict") and calls == 1
+    is_one_call = record.loop.name in ("evaluate", "predict") and calls_of_loop(record) == 1
     return 1 if is_one_call else planned_epochs(record)
 
 
@@ -49,19 +48,19 @@ def context_of(report: Report, record: RunRecord | None) -> Facts:
     """The facts that hold for every symptom of a job."""
     setup, terms = report.setup, terms_of(report)
     epochs = _passes(record) if record else 0
-    is_keras_2 = (setup.keras or "").startswith("2.")
+    keras_2 = is_keras_2(report)
     return {
         "on_jax": setup.backend == "jax",
         "framework": terms.framework,
         "compiled": terms.function,
         "cupti": terms.cupti,
         "keras": setup.keras,
-        "keras_2": is_keras_2,
-        "loader_class": "Sequence" if is_keras_2 else "PyDataset",
-        "workers_go_in": "fit(..., " if is_keras_2 else "super().__init__(",
-        "scale_loss": "get_scaled_loss" if is_keras_2 else "scale_loss",
+        "keras_2": keras_2,
+        "loader_class": "Sequence" if keras_2 else "PyDataset",
+        "workers_go_in": "fit(..., " if keras_2 else "super().__init__(",
+        "scale_loss": "get_scaled_loss" if keras_2 else "scale_loss",
         "in_fit": setup.steps_per_execution is not None or (record and record.loop.name == "fit"),
-        "looks_at_a_batch_first": not is_keras_2 and (setup.backend == "jax" or setup.strategy),
+        "looks_at_a_batch_first": not keras_2 and (setup.backend == "jax" or setup.strategy),
         "run_eagerly": setup.run_eagerly,
         "jit_compile": setup.jit_compile,
         # A script's own loop may not show its epochs.

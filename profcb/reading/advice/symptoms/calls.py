@@ -3,7 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from profcb.reading.advice.measures import nearest_divisor, steps_per_epoch
+from profcb.reading.advice.measures import (
+    calls_of_loop,
+    is_keras_2,
+    nearest_divisor,
+    steps_per_epoch,
+)
 from profcb.reading.advice.node import Facts, Job, Node, Steps, Symptom, line_of, main_line
 from profcb.reading.advice.pieces import (
     CALLS_WITH_SET_UP,
@@ -20,7 +25,7 @@ from profcb.store.vocabulary import LinePart, RunPart, counted, name_function
 
 
 def _fits(record: RunRecord) -> int:
-    return sum(call.count for call in record.run.calls if call.name == record.loop.name) or 1
+    return calls_of_loop(record) or 1
 
 
 def is_rebuilt(details: CallDetails) -> bool:
@@ -161,7 +166,7 @@ def _keeps_best_validated(hook: HookDetails) -> bool:
 
 
 def _of_passes(job: Job) -> Facts:
-    record, is_keras_2 = job.record, (job.report.setup.keras or "").startswith("2.")
+    record, keras_2 = job.record, is_keras_2(job.report)
     passes, fits = record.validation.passes, _fits(record)
     # One that divides the epochs still validates the last.
     every = nearest_divisor(passes, 5, 2, 10) or min(5, passes)
@@ -173,7 +178,7 @@ def _of_passes(job: Job) -> Facts:
         "every_share": 1 - 1 / every,
         "in_short_fits": fits > 1 and record.run.epoch_count < every * fits,
         "names_validation": any(names_validation(hook.options) for hook in record.hooks),
-        "overwrites_best": not is_keras_2 and any(map(_keeps_best_validated, record.hooks)),
+        "overwrites_best": not keras_2 and any(map(_keeps_best_validated, record.hooks)),
     }
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from profcb.reading.advice.measures import mean_ms, typical_ms
+from profcb.reading.advice.measures import calls_of_loop, mean_ms, typical_ms
 from profcb.reading.advice.node import Facts, Node, Steps, Symptom, Traced
 from profcb.reading.advice.pieces import (
     CALLS_WITH_SET_UP,
@@ -326,7 +326,7 @@ def _dropped_in_each_pass(traced: Traced) -> Iterator[Symptom]:
 
 
 def _passes(record: RunRecord) -> int:
-    calls = sum(call.count for call in record.run.calls if call.name == record.loop.name)
+    calls = calls_of_loop(record)
     return record.run.epoch_count or (calls if record.loop.name in ("evaluate", "predict") else 1)
 
 
