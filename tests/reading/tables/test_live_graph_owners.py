@@ -1,11 +1,16 @@
 """Real steps, whose ops are placed by the graph where their names do not tell."""
 
+import functools
+import gc
+import weakref
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import profcb
+from profcb.recording.frameworks.tensorflow import graphs
 from tests.support import models
 
 ROWS, BATCH, STEPS = 100_000, 64, 6
@@ -105,3 +110,27 @@ def test_a_graph_that_cannot_be_read_costs_only_its_own_tables(logs, monkeypatch
     assert report.layers and not report.variables
     assert all(row.update_ms is None for row in report.layers)
     assert any("without the graph" in message for message in warned())
+
+
+@pytest.mark.parametrize("freed", ["variables", "function"])
+@pytest.mark.parametrize("before", ["_captures", "_definition", "_count"])
+def test_a_model_that_is_dropped_while_its_graph_is_read_is_no_fault(
+    logs, monkeypatch, warned, freed, before
+):
+    script = {"variables": tf.Variable(tf.ones((6, 7)))}
+    script["function"] = tf.function(lambda x: tf.matmul(x, script["variables"]))
+    reads, variable = getattr(graphs, before), weakref.ref(script["variables"])
+
+    @functools.wraps(reads)
+    def after_the_drop(*arguments):
+        script.pop("variables", None), script.pop(freed, None)
+        gc.collect()
+        return reads(*arguments)
+
+    monkeypatch.setattr(graphs, before, after_the_drop)
+    with profcb.Profiler(logs, (3, 5), verbose=False) as profiler:
+        for x in profiler.iterate([tf.ones((BATCH, 6))] * 5):
+            script["function"](x)
+    report = profcb.analyze(logs)
+    assert variable() is None and warned() == []
+    assert len(report.steps) == 3 and report.flops.per_batch is None

@@ -60,10 +60,17 @@ class _Optimizer(NamedTuple):
     dense_options: tuple[str, ...]  # those that make it update every row of a table
 
 
+class _Freed(Exception):
+    """A script may drop its model at any moment, and to keep it would take the script's memory."""
+
+
 def describe_graph(timeline: Timeline, ask: Ask) -> Graph:
     if not (called := list(called_functions(timeline))):
         return Graph()
-    flat, variables = _flatten(called[:_MOST_FUNCTIONS], ask)
+    try:
+        flat, variables = _flatten(called[:_MOST_FUNCTIONS], ask)
+    except _Freed:
+        return Graph()
     trainable = [node for node, variable in variables.items() if variable.trainable]
     flow = Dataflow(flat.nodes, trainable, timeline.named_places)
     loops = {node.name: node for node in flat.nodes if node.independent is not None}
@@ -108,10 +115,22 @@ def live_functions(wanted: Iterable[str]) -> Mapping[str, Any]:
     return dict(_functions)
 
 
-def _definition(workload: Workload, name: str) -> bytes:
+def _definition(workload: Workload, name: str) -> bytes | None:
     from tensorflow.python.eager.context import context
+    from tensorflow.python.framework.errors import NotFoundError
 
-    return bytes(context().get_function_def(name).SerializeToString())
+    try:
+        return bytes(context().get_function_def(name).SerializeToString())
+    except NotFoundError:  # freed since it was found
+        return None
+
+
+def _variables_of(graph: Any) -> tuple[Any, ...] | None:
+    """None once one is freed. A graph can be read only while the caller holds them."""
+    try:
+        return tuple(graph.variables)
+    except AssertionError:
+        return None
 
 
 def _captures(
@@ -121,7 +140,9 @@ def _captures(
     live, captures, variables = live_functions(names), {}, {}
     for name in filter(live.__contains__, names):
         graph = live[name].graph
-        for variable in graph.variables:
+        if (held := _variables_of(graph)) is None:
+            continue
+        for variable in held:
             # The handle of a distributed variable depends on who asks; those of its parts do not.
             for part in getattr(variable, "values", None) or (variable,):
                 shape = tuple(size or 0 for size in part.shape)
@@ -147,7 +168,9 @@ def _optimizer(workload: Workload) -> _Optimizer | None:
 def _flatten(names: list[str], ask: Ask) -> tuple[FlatGraph, dict[Node, _Variable]]:
     @functools.cache
     def definition_of(name: str) -> Any:
-        return FunctionDef.FromString(ask(_definition, name))
+        if (definition := ask(_definition, name)) is None:
+            raise _Freed
+        return FunctionDef.FromString(definition)
 
     flat, (captures, variables) = FlatGraph(definition_of), ask(_captures, names)
     nodes = {key: Node(variable.name, VARIABLE) for key, variable in variables.items()}
@@ -284,6 +307,9 @@ def _count(workload: Workload, calls: Counter[str], batches: int) -> StepProgram
         return StepPrograms(
             missing="a function of the step cannot be found, as under an eager tape"
         )
+    held = [_variables_of(functions[name].graph) for name in calls]
+    if any(variables is None for variables in held):
+        return StepPrograms(missing="the script dropped its model before the step was counted")
     local = len(strategy.extended.worker_devices) if strategy else 1
     replicas = strategy.num_replicas_in_sync if strategy else 1
     examples = workload.batch_size and max(workload.batch_size // replicas, 1)
