@@ -95,6 +95,9 @@ def replacing(path: str) -> Iterator[IO[str]]:
 
     from profcb.store.content import holds_trace
 
+    if path == "-":
+        yield sys.stdout
+        return
     target = os.path.realpath(os.path.expanduser(path))
     special = os.path.exists(path) and not os.path.isfile(path)  # /dev/stdout, or a pipe
     if any(name.endswith(_CAPTURE_ENDINGS) for name in (path, target)):

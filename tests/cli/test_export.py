@@ -22,6 +22,13 @@ def test_every_event_is_exported_on_a_named_thread(cli, slow_fit, tmp_path):
     assert not any("__inference" in event["name"] for event in timed)
 
 
+def test_a_dash_prints_what_a_file_would_hold(cli, odd_names, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("export", odd_names, "-o", "trace.json")
+    assert cli("export", odd_names, "-o", "-").stdout == (tmp_path / "trace.json").read_text()
+    assert not (tmp_path / "-").exists()
+
+
 def test_a_range_of_steps_with_its_spans_marks_and_counters(cli, odd_names, tmp_path):
     cli("export", odd_names, "-o", path := tmp_path / "trace.json", "--steps", "2,3")
     events = json.loads(path.read_text())["traceEvents"]
