@@ -46,7 +46,7 @@ JAX_VERSIONS = [
 @nox.parametrize("python,packages", VERSIONS)
 def tests(session: nox.Session, packages: list[str]) -> None:
     """The whole suite on one TensorFlow."""
-    session.install("--editable", ".[test]", *packages)
+    session.install("--editable", ".[tensorflow,test]", *packages)
     # The long tests need the machine to themselves.
     parts = [["-m", "not long", "--numprocesses=2", "--dist=loadfile"], ["-m", "long"]]
     if session.name.endswith("(colab)"):
