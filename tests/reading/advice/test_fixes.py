@@ -35,7 +35,8 @@ def test_an_indexed_source_gets_workers_and_a_generator_only_words(tmp_path):
     stage = replace(
         report.input_stages[0], function="Photos.__getitem__ (train.py:9)", cpu_share=0.05
     )
-    fix = fix_of(replace(report, input_stages=(stage,)), "slow_input")
+    assert fix_of(replace(report, input_stages=(stage,)), "slow_input") is None  # as PyTorch's
+    fix = fix_of(replace(report, input_stages=(replace(stage, name="PyDataset"),)), "slow_input")
     assert fix == (Setting("workers", 4), "super().__init__(workers=4)")
 
 

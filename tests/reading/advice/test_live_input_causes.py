@@ -93,7 +93,18 @@ def test_a_loader_that_waits_is_given_workers(logs):
     assert "workers=4" in found.fix and "waits" in found.evidence
 
 
-def test_a_loader_that_holds_the_gil_is_not(logs):
+def test_a_generator_over_an_indexed_class_is_not_told_to_pass_on_workers(logs):
+    class Rows:
+        def __getitem__(self, index):
+            time.sleep(0.08)
+            return models.arrays(1)
+
+    found = slow_input(fit(logs, (Rows()[index] for index in range(12))))
+    assert "Rows.__getitem__" in found.subject
+    assert found.fix is None and "One generator makes one batch" in found.advice
+
+
+def test_a_loader_that_holds_the_gil_gets_no_workers(logs):
     found = slow_input(fit(logs, loader(lambda: sum(n * n for n in range(1_500_000)))))
     assert "holds the GIL" in found.evidence and "workers" not in found.advice
 

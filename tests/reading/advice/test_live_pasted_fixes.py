@@ -194,7 +194,7 @@ CASES = {
         of_discards("Shuffle"), ON_ROWS, ".map(load).shuffle(16, seed=1)", "16, seed=1"
     ),
     "workers": Case(
-        of_stage("FlatMap::Generator", function="Rows.__getitem__ (train.py:9)", cpu_share=0.05),
+        of_stage("FlatMap::Generator", name="PyDataset", cpu_share=0.05),
         "import time\nclass Rows(keras.utils.PyDataset):\n    def __init__(self):\n        @@\n"
         "    def __len__(self):\n        return 16\n    def __getitem__(self, index):\n"
         "        self.at = index\n        time.sleep(0.005)\n"
@@ -424,7 +424,7 @@ def test_validation_that_is_already_thinned_gets_a_larger_frequency(tmp_path):
 @pytest.mark.parametrize(("call", "has_workers"), [("fit", True), ("loop", False)])
 def test_workers_are_advised_only_where_keras_reads_them(tmp_path, call, has_workers):
     report = profcb.analyze(waiting_for("FlatMap::Generator").save(tmp_path))
-    loader = replace(report.input_stages[0], function="Rows.__getitem__ (t.py:9)", cpu_share=0.05)
+    loader = replace(report.input_stages[0], name="PyDataset", cpu_share=0.05)
     calls = {"calls": (Call(call, "train.py", 1, 1, 5),)}
     run = profcb.analyze(
         save_run(tmp_path / "run", {"steps": 5}, run=calls, calls=(CallDetails(),))

@@ -113,7 +113,7 @@ def test_a_stall_needs_a_culprit_and_a_share_of_the_run(findings_of, python, sec
 def test_brief_calls_that_free_the_gil_get_workers(tmp_path, call, threads):
     report = profcb.analyze(waiting_for("FlatMap::Generator").save(tmp_path))
     sampled = {"cpu_share": 0.95, "releases_gil": False, "library_call": call}
-    stage = replace(report.input_stages[0], function="Rows.__getitem__ (a.py:3)", **sampled)
+    stage = replace(report.input_stages[0], name="PyDataset", **sampled)
     (found,) = find_all(replace(report, input_stages=(stage,)), None)
     assert ("workers=4" in found.advice) == threads
 

@@ -58,7 +58,9 @@ def facts_of_loader(report: Report, loader: InputStage | PythonSite) -> Facts:
         holds_gil = holds_gil or loader.in_background
     now, cores = loader.workers or 1, report.setup.cpus or 4
     workers = max(4, 2 * now) if waits else min(max(4, 2 * now), cores)
-    is_indexed = loader.workers is not None or "__getitem__" in (loader.function or "")
+    # A method's name would not tell: PyTorch's datasets have a `__getitem__` too.
+    sources = {stage.name for stage in report.input_stages}
+    is_indexed = loader.workers is not None or Source.PY_DATASET in sources
     calls = {call.name for call in report.run.calls} if report.run else set()
     in_own_loop = bool(calls) and calls.isdisjoint(CALLS_WITH_SET_UP)
     return {
