@@ -1,6 +1,7 @@
 """JAX trainings with a planted cause, sized for the device that JAX has, and timed by a clock."""
 
 import functools
+import gc
 import itertools
 import time
 
@@ -108,6 +109,7 @@ def not_jitted(log_dir):
 
 
 def leak(log_dir):
+    gc.collect()  # what other tests have left could be freed in the middle
     kept, step = [], Matmuls(20)
     watch = loop(log_dir, range(300), lambda _: (step(), kept.append(step.state)), steps=300)
     return Truth("compute", "memory_growth", "", watch.shares("compute"))

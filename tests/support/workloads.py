@@ -1,5 +1,6 @@
 """Real trainings with a known cause, each timed by a clock that profcb never sees."""
 
+import gc
 import itertools
 import time
 
@@ -148,6 +149,7 @@ def run_eagerly(log_dir):
 
 
 def leak(log_dir):
+    gc.collect()  # what other tests have left could be freed in the middle
     kept, step = [], matmuls(50)  # the clock takes the call's millisecond of Python for compute
     watch = loop(log_dir, range(300), lambda batch: kept.append(step()), steps=300)
     return Truth("compute", "memory_growth", "", watch.shares("compute"))

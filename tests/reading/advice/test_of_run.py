@@ -128,10 +128,19 @@ def test_loading_data_is_named_with_its_line(report_of):
     [
         ([10 + at for at in range(16)], [500] * 16, ["step time"]),
         ([10] * 16, [500 + 30 * at for at in range(16)], ["memory"]),
+        ([10] * 16, [900] * 3 + [500 + 40 * at for at in range(13)], ["memory"]),
+        ([10] * 16, [900] * 3 + [500, 700] + [900] * 11, []),
         ([10] * 4 + [30] * 4 + [10] * 8, [500] + [900] * 15, []),
         ([10] + [50] * 15, [500] * 16, []),
     ],
-    ids=["steps grow", "memory grows", "a busy spell", "a buffer drains"],
+    ids=[
+        "steps grow",
+        "memory grows",
+        "after some was freed",
+        "a buffer fills again",
+        "a busy spell",
+        "a buffer drains",
+    ],
 )
 def test_a_slowdown_is_growth_over_the_run(report_of, step_ms, mib, subjects):
     loop = {"memory_bytes": tuple(size * 2**20 for size in mib)}

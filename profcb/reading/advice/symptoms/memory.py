@@ -1,6 +1,6 @@
 """Memory runs out, or grows all through a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from profcb.reading.advice.node import Job, Node, Symptom, line_of
 from profcb.reading.advice.symptoms.course import quarters, rises_throughout
@@ -23,7 +23,7 @@ def growth(job: Job) -> Iterator[Node]:
     report, record = job.report, job.record
     fills_cache = record.run.epoch_count < 2 and any("Cache" in s.path for s in report.input_stages)
     growing = [row for row in report.memory if _grows(row)]
-    levels = quarters(record.loop.memory_bytes or (0,))
+    levels = quarters(_after_start(record.loop.memory_bytes or (0,)))
     is_long = len(record.loop.memory_bytes) > 4 * AGAIN
     line = next((line_of(call) for call in record.run.calls if call.name == record.loop.name), None)
     if fills_cache:
@@ -45,6 +45,11 @@ def growth(job: Job) -> Iterator[Node]:
             evidence += f"{_per_step(row)} each."
             facts = {"keeps_tensors": True}
             yield Node([Symptom("memory_growth", row.allocator, evidence, None, (), facts, line)])
+
+
+def _after_start(sizes: Sequence[int]) -> Sequence[int]:
+    """From the first quarter's lowest, since freeing what the start had needed hides growth."""
+    return sizes[sizes.index(min(sizes[: len(sizes) // 4 + 1])) :]
 
 
 def _grows(row: Allocator) -> bool:
