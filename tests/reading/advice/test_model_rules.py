@@ -3,7 +3,7 @@
 import pytest
 
 import profcb
-from profcb.store.manifest import Graph, Setup, Weight, While
+from profcb.store.manifest import Graph, Pipeline, Setup, Weight, While
 from profcb.store.vocabulary import FETCH
 from tests.support.built import BuiltTrace
 
@@ -169,6 +169,15 @@ def test_copies_and_collectives_that_compute_does_not_hide(analyze, kernel, kind
     ) and "4.0 ms a step" in finding.evidence
     assert finding.gain_ms == pytest.approx(2 if kind == "collective_bound" else 4)
     assert analyze(on_gpu(("conv", 8.5), (kernel, 0.5))).findings == ()
+
+
+@pytest.mark.parametrize(("source", "lacks_one"), [("PyDataset", True), ("tf.data", False)])
+def test_data_that_is_no_pipeline_must_become_one_to_be_prefetched(analyze, source, lacks_one):
+    trace = on_gpu(("conv", 5), ("MemcpyH2D", 4))
+    trace.add(f"Iterator::Root::{'FlatMap[0]::Generator' if lacks_one else 'Map'}", 0, 0.1)
+    (finding,) = analyze(trace, pipeline=Pipeline(source)).findings
+    assert "prefetch_to_device" in finding.fix
+    assert ("first make it one" in finding.advice) == lacks_one
 
 
 @pytest.mark.parametrize(

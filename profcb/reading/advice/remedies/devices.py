@@ -46,6 +46,11 @@ REMEDIES = (
         'dataset.apply(tf.data.experimental.prefetch_to_device("{gpu}"))',
         also=(
             Aside(
+                {"lacks_pipeline": True},
+                "If the data is no tf.data.Dataset yet, first make it one.",
+                "unless it is shuffled as before",
+            ),
+            Aside(
                 {"keras": r"^(2|3\.(\d|1[0-5]))\."},
                 "That hides the dataset's length, and this Keras then counts a step of the "
                 "optimizer at the data's end.",

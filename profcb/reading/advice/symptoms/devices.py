@@ -9,11 +9,14 @@ from profcb.reading.advice.node import Facts, Node, Symptom, Traced
 from profcb.reading.advice.thresholds import FAR_MORE, MOST, NOISE_MS
 from profcb.reading.dialects.devices import TRACER
 from profcb.reading.results.report import Report
+from profcb.reading.tables.input_stages import ARRAYS
+from profcb.store.manifest import Source
 from profcb.store.notes import About, notes_about
 from profcb.store.vocabulary import PARTS, Part
 
 _TO_DEVICE = re.compile(r"H(2|to)D|HostToDevice")
 _TO_HOST = re.compile(r"D(2|to)H|DeviceToHost")
+_SOURCES_OF_KERAS = (ARRAYS, Source.PY_DATASET, "Generator")  # it builds a pipeline around these
 
 
 def nodes(traced: Traced) -> Iterator[Node]:
@@ -43,13 +46,19 @@ def _copies(traced: Traced) -> Iterator[Symptom]:
     if on_tpu := any("TPU" in name for name in used):  # its trace does not tell between what
         subject = "copies between memories"
     has_one_gpu = len(used) == 1 and "GPU" in used[0] and not report.setup.strategy
+    lacks_pipeline = any(each.name in _SOURCES_OF_KERAS for each in report.input_stages)
     return _symptom(
         traced,
         "transfer_bound",
         "copies to the host" if down > up else subject,
         f"They take {ms:.1f} ms a step ({traced.share(ms):.0%}) in which no kernel runs.",
         ms,
-        {"on_tpu": on_tpu, "to_host": down > up, "gpu": used[0] if has_one_gpu else None},
+        {
+            "on_tpu": on_tpu,
+            "to_host": down > up,
+            "gpu": used[0] if has_one_gpu else None,
+            "lacks_pipeline": lacks_pipeline,
+        },
     )
 
 
