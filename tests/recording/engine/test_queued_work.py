@@ -55,6 +55,15 @@ def test_equal_steps_read_equal_and_our_wait_is_no_op(logs, queued, loop):
     assert not any("Sync" in op.name for op in report.ops)
 
 
+def test_our_wait_for_the_queue_is_compute_and_no_fault_of_a_line(logs, queued):
+    with profcb.Profiler(logs, (3, 4)) as profiler:
+        run_steps(profiler, 12, device_step(0.1))
+    report = profcb.analyze(logs)
+    computed = sum(line.parts_s.get("compute", 0) for line in report.lines)
+    assert computed > 0.7 * report.run.parts_s["steps"]
+    assert not any("profcb" in each.evidence for each in report.findings)
+
+
 def test_the_gate_sees_a_slower_device(tmp_path, queued, cli):
     for name, seconds in (("a", 0.006), ("b", 0.033)):
         with profcb.Profiler(tmp_path / name, (4, 9)) as profiler:

@@ -7,9 +7,11 @@ from profcb.recording.frameworks.tensorflow.profiler import marker
 from profcb.recording.frameworks.tensorflow.runtime import has_started, tensorflow
 from profcb.store.vocabulary import Marker
 
+_is_asynchronous = False  # when last asked. Each thread has its mode, so the sampler cannot ask
+
 
 def may_queue() -> bool:
-    return has_started() and _sees_gpu()
+    return has_started() and (_is_asynchronous or _sees_gpu())
 
 
 @functools.cache
@@ -19,13 +21,13 @@ def _sees_gpu() -> bool:
 
 def queues_work() -> bool:
     """Whether kernels or ops can run behind Python."""
+    global _is_asynchronous
     if not has_started():
         return False
-    config = tensorflow().config
-    queued = (
-        config.get_visible_devices("GPU") or not config.experimental.get_synchronous_execution()
-    )
-    return bool(queued and tensorflow().executing_eagerly())
+    tf = tensorflow()
+    has_gpu = bool(tf.config.get_visible_devices("GPU"))
+    _is_asynchronous = not has_gpu and not tf.config.experimental.get_synchronous_execution()
+    return (has_gpu or _is_asynchronous) and bool(tf.executing_eagerly())
 
 
 def finish_queued_work() -> None:
