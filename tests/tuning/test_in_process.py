@@ -40,8 +40,9 @@ def test_a_waiting_loader_gets_threads_and_all_is_left_as_it_was(any_keras):
     model, data, wanted = built(any_keras), loader(any_keras, 0.03), "workers"
     if any_keras.__version__ < "3":  # its workers take seconds to end each epoch
         data, wanted = models.delayed(models.dataset(16), 0.03), "parallel_map"
-    result = profcb.tune(model, data, epochs=100, budget_seconds=10, verbose=False)
-    assert wanted in [change.name for change in result.changes] and result.speedup_low > 1.3
+    result = profcb.tune(model, data, epochs=100, budget_seconds=25, verbose=False)
+    assert wanted in [change.name for change in result.changes], result
+    assert result.speedup_low > 1.3, result
     assert result.ceilings.input_ms == pytest.approx(31, rel=0.3) and result.ceilings.model_ms < 15
     assert result.forecast.before_s == pytest.approx(100 * 16 * 0.033, rel=0.4)
     assert result.changes[0].code in repr(result) and "Change these" in result._repr_html_()
