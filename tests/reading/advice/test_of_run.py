@@ -1,8 +1,13 @@
 """The rules of a whole run, on records whose answers can be worked out on paper."""
 
+from dataclasses import replace
+
 import pytest
 
 import profcb
+from profcb.reading.advice import find_all
+from profcb.reading.analysis.analyze import record_at
+from profcb.reading.tables.memory import Allocator
 from profcb.store.run_record import (
     Argument,
     Call,
@@ -146,6 +151,18 @@ def test_a_slowdown_is_growth_over_the_run(report_of, step_ms, mib, subjects):
     loop = {"memory_bytes": tuple(size * 2**20 for size in mib)}
     report = report_of({"steps": sum(step_ms) / 16}, step_ms=step_ms, loop=loop)
     assert [(f.kind, f.subject) for f in report.findings] == [("slowdown", s) for s in subjects]
+
+
+@pytest.mark.parametrize(
+    ("lumps", "found"),
+    [((1, 5, 11, 14), ["memory_growth"]), ((1, 3, 5, 7), [])],
+    ids=["a leak", "a buffer that fills"],
+)
+def test_kept_tensors_are_seen_where_memory_is_taken_in_lumps(tmp_path, lumps, found):
+    mib = [500 + 100 * sum(at >= lump for lump in lumps) for at in range(16)]
+    path = save_run(tmp_path, {"steps": 1}, loop={"memory_bytes": tuple(m * 2**20 for m in mib)})
+    report = replace(profcb.analyze(path), memory=(Allocator("cpu", 2**30, 2**20, 9, 9),))
+    assert [each.kind for each in find_all(report, record_at(str(path)))] == found
 
 
 @pytest.mark.parametrize(("turns", "found"), [(0.5, []), (20, ["epoch_overhead"])])

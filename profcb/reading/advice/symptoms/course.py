@@ -1,6 +1,6 @@
 """How the steps' times go over a run: single ones stall, or all of them grow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import mean, median
@@ -126,9 +126,11 @@ def stalls(traced: Traced) -> Iterator[Symptom]:
             )
 
 
-def quarters(values: Sequence[float]) -> list[float]:
+def quarters(
+    values: Sequence[float], level_of: Callable[[Sequence[float]], float] = median
+) -> list[float]:
     edges = [len(values) * quarter // 4 for quarter in range(5)]
-    return [median(values[first:stop] or values) for first, stop in pairwise(edges)]
+    return [level_of(values[first:stop] or values) for first, stop in pairwise(edges)]
 
 
 def rises_throughout(levels: Sequence[float]) -> bool:

@@ -1,6 +1,7 @@
 """Memory runs out, or grows all through a run."""
 
 from collections.abc import Iterator, Sequence
+from statistics import mean, median
 
 from profcb.reading.advice.node import Job, Node, Symptom, line_of
 from profcb.reading.advice.symptoms.course import quarters, rises_throughout
@@ -23,7 +24,8 @@ def growth(job: Job) -> Iterator[Node]:
     report, record = job.report, job.record
     fills_cache = record.run.epoch_count < 2 and any("Cache" in s.path for s in report.input_stages)
     growing = [row for row in report.memory if _grows(row)]
-    levels = quarters(_after_start(record.loop.memory_bytes or (0,)))
+    # An allocator of tensors takes memory in lumps, and a quarter's median may fall between two.
+    levels = quarters(_after_start(record.loop.memory_bytes or (0,)), mean if growing else median)
     is_long = len(record.loop.memory_bytes) > 4 * AGAIN
     line = next((line_of(call) for call in record.run.calls if call.name == record.loop.name), None)
     if fills_cache:
