@@ -7,6 +7,7 @@ from typing import Any
 from profcb.recording.account import events
 from profcb.recording.account.events import CallSite
 from profcb.recording.engine.blame import call_site
+from profcb.recording.engine.engine import Engine
 from profcb.recording.engine.event_log import details_of_hook
 from profcb.recording.engine.loop import Loop
 from profcb.recording.engine.validation import Validation
@@ -86,7 +87,7 @@ class StepMarks:
         iterator, size = iter(batches), batch_size_of_dataset(self._bot.valid_dataset)
         for validation in self._validations:
             validation.begin(self._bot.valid_steps, size)
-        first = {engine: engine.begin_uncounted() for engine in self._own}
+        since: dict[Engine, float | None] = {each: each.begin_uncounted() for each in self._own}
         try:
             while True:
                 for validation in self._validations:
@@ -98,8 +99,8 @@ class StepMarks:
                 yield batch
                 for engine in self._own:
                     engine.log.emit(events.Validated(1))
-                    if engine in first:
-                        engine.end_uncounted(first.pop(engine))
+                    if (timed_from := since.get(engine)) is not None:
+                        since[engine] = engine.end_uncounted(timed_from)
         finally:
             for validation in self._validations:
                 validation.end(unfinished=True)

@@ -47,7 +47,7 @@ class Account:
         self._samples = Samples()
         self._queued_by: CallSite | None = None  # the latest call that gave the device work
         self._startup: float | None = None
-        self._memory = 0
+        self._memory, self._latest_compile_s = 0, 0.0
         self._gpus: dict[int, GpuHistory] = {}
         self._others_share: float | None = None
         self._out_of_memory: OutOfMemory | None = None
@@ -151,6 +151,11 @@ class Account:
                 if event.shares and (event.sound or not call.shares):
                     call.shares = event.shares
 
+    def _own_seconds(self, began: float, ended: float) -> float:
+        """Of a stretch, without long hooks and waits for input."""
+        waited = self._long_waits.within(began, ended)
+        return max(self._ledger.unclaimed(began, ended) - waited, 0.0)
+
     def _add_to_run(self, event: Event) -> None:
         ledger, validation = self._ledger, self.validation
         match event:
@@ -159,13 +164,15 @@ class Account:
             case events.Spent():
                 ledger.claim(event.part, ledger.unclaimed(event.began, event.ended), event.ended)
             case events.Compiled():
-                waited = self._long_waits.within(event.began, event.ended)
-                seconds = max(ledger.unclaimed(event.began, event.ended) - waited, 0.0)
+                seconds = self._latest_compile_s = self._own_seconds(event.began, event.ended)
                 ledger.claim(RunPart.COMPILE, seconds, event.ended)
                 if event.site:
                     self._call(event.site).compile_seconds += seconds
                     self._call(event.site).compilations += 1
                     self._call(event.site).xla_compilations += event.by_xla
+            case events.RanCompiled():
+                usual = min(self._own_seconds(event.began, event.ended), self._latest_compile_s)
+                ledger.reassign(RunPart.COMPILE, ledger.part, usual)
             case events.LineSampled():
                 self._lines.add(event)
             case events.StackSampled():

@@ -122,6 +122,13 @@ class Compiled(Event):
     by_xla: bool = False
 
 
+class RanCompiled(Event):
+    """The batch after one that compiled. It shows how long that one would have taken anyway."""
+
+    began: float
+    ended: float
+
+
 class HookAdded(Event):
     """Hooks are numbered from 0, in the order of these events."""
 

@@ -64,7 +64,7 @@ class Engine:
         self.input = Fetches(self.log, -1, self.timer, watched=False)
         self._outer_part: str = RunPart.OUTSIDE
         self._failure: Callable[[], BaseException | None] | None = None
-        self._is_out_of_memory = False
+        self._is_out_of_memory = self._uncounted_traced = False
         # A step this quick, followed by a number below this, is routine: its time is only noted.
         self._routine_seconds, self._routine_before, self._scalars_at = 0.0, math.inf, math.inf
         self._routine_until = math.inf
@@ -181,11 +181,19 @@ class Engine:
     def begin_uncounted(self) -> float:
         """A batch that is no step begins. Returns the time."""
         self.timer.has_traced()
+        self._uncounted_traced = False
         return clock.now()
 
-    def end_uncounted(self, began_at: float) -> None:
-        if self.timer.has_traced():  # then that was its time
-            self.log.claim(events.Compiled(began_at, clock.now()))
+    def end_uncounted(self, began_at: float) -> float | None:
+        """If it traced, the next batch must be timed too, from the time that is returned."""
+        now, follows_tracing = clock.now(), self._uncounted_traced
+        self._uncounted_traced = self.timer.has_traced()
+        if self._uncounted_traced:
+            self.log.claim(events.Compiled(began_at, now))
+            return now
+        if follows_tracing:
+            self.log.claim(events.RanCompiled(began_at, now))
+        return None
 
     def end_step(self, part: str | None = None, ended_at: float | None = None) -> None:
         """The step ended then, or with its body, and none follows at once. `part` does."""

@@ -106,7 +106,7 @@ class EventLog:
         finally:
             self.enter(before)
 
-    def claim(self, stretch: events.Spent | events.Compiled) -> None:
+    def claim(self, stretch: events.Spent | events.Compiled | events.RanCompiled) -> None:
         if self.hook is None:
             self.emit(stretch)
 

@@ -126,6 +126,17 @@ def test_a_batch_of_validation_that_traces_keeps_its_wait_and_its_hooks_apart():
     assert (record.validation.input_wait_s, record.loop.input_wait_s) == (0.5, None)
 
 
+@pytest.mark.parametrize(("next_batch", "compiling"), [(0.5, 1.5), (3, 0)])
+def test_a_batch_of_validation_compiles_for_what_it_takes_beyond_the_next(next_batch, compiling):
+    run = Run()
+    run.enter("validation")
+    run.add(events.Compiled(1, 3))
+    run.add(events.RanCompiled(3, 3 + next_batch))
+    run.now = 3 + next_batch
+    found = run.end().run.parts_s
+    assert (found["compile"], found["validation"]) == (compiling, 2 + next_batch - compiling)
+
+
 def test_a_fetch_is_no_wait_while_the_device_has_work():
     run = Run()
     run.step(0.1, fetch=0.25)

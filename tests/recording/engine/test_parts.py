@@ -51,19 +51,14 @@ def test_fit(logs, clock, any_keras, order):
     data, validation = slow_data(clock, 10, 0.05), slow_data(clock, 4, 0.1)
     fit(models.dense_model(any_keras), data, *callbacks, epochs=2, validation_data=validation)
     run = (report := profcb.analyze(logs)).run
-    found = parts(run)
-    # Where the fetch is inside the graph, validation's first batch cannot be told from tracing.
-    unknown = found.pop("compile", 0)
-    in_graph = any_keras.__version__ < "3.16"
-    assert unknown == (0.1 if in_graph else 0)
-    assert found == {"steps": 1, "callbacks": 1.8, "validation": round(0.8 - unknown, 6)}
+    assert parts(run) == {"steps": 1, "callbacks": 1.8, "validation": 0.8}
     hooks = {(row.name, row.hook): (row.count, row.total_s) for row in run.callbacks}
     assert hooks["Hook", "on_epoch_end"] == pytest.approx((2, 0.8))
     assert hooks["Hook", "on_train_batch_end"] == pytest.approx((20, 0.6))
     assert [epoch.epoch for epoch in run.epochs] == [1, 2]
     assert (run.epochs[1].wall_s, run.epochs[1].parts_s["callbacks"]) == pytest.approx((1.6, 0.7))
     assert [(s.step, s.epoch, s.batch) for s in report.steps] == [(12, 2, 2), (13, 2, 3)]
-    if in_graph:  # and the trace does not go by this clock
+    if any_keras.__version__ < "3.16":  # it fetches in its graph, and no trace goes by this clock
         assert any("wait for input is an estimate" in note for note in report.warnings)
     else:
         assert run.input_wait_s == pytest.approx(1)

@@ -43,7 +43,7 @@ class Batches:
         self._has_validated = False
         self._left_to_validate: int | None = None  # in this pass
         self._ended_at: float | None = None  # the last step's batch
-        self._pass_began_at: float | None = None  # until its first batch ends
+        self._uncounted_since: float | None = None  # until a batch of its pass compiles nothing
         epochs = (params.get("epochs") or 1) - initial_epoch
         engine.describe(steps_per_execution=self._stride)
         engine.plan(
@@ -78,9 +78,8 @@ class Batches:
                 with contextlib.suppress(Exception):  # a model that is not built as we expect
                     self._find_batch_size(logs or {})
             self._ended_at = clock.now()
-        elif self._pass_began_at is not None:
-            self._engine.end_uncounted(self._pass_began_at)
-            self._pass_began_at = None
+        elif self._uncounted_since is not None:
+            self._uncounted_since = self._engine.end_uncounted(self._uncounted_since)
         if phase == Phase.TEST and self._loop.workload.trains:
             self._count_validated()
 
@@ -128,7 +127,7 @@ class Batches:
             self._time_fetches(phase)
         if phase != self._counted:
             self._log.enter(RunPart.VALIDATION if phase == Phase.TEST else RunPart.STEPS)
-            self._pass_began_at = self._engine.begin_uncounted()
+            self._uncounted_since = self._engine.begin_uncounted()
 
     def _time_fetches(self, phase: str) -> None:
         fetches = self._engine.input
