@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from profcb.reading.results.tuning import Change, Tuning
 from profcb.tuning import doubts
+from profcb.tuning.candidates import CANDIDATES
+from profcb.tuning.candidates.candidate import Clues
 from profcb.tuning.job import Job
 from profcb.tuning.plans import Applier, PlanError
 from tests.support import models
@@ -337,3 +339,12 @@ def test_float16_is_refused_for_a_step_that_does_not_scale_its_loss():
     assert fit(Wraps).history["loss"]
     with pytest.raises(PlanError, match="does not scale the loss"):
         fit(OwnStep)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_float16_on_replicas_is_offered_with_a_warning_of_overflows(mirrored):
+    clues = Clues(None, [Change("dtype_policy", "mixed_float16", "")], 1)
+    with (models.two_replicas() if mirrored else tf.distribute.get_strategy()).scope():
+        job = Job.of(models.dense_model(keras), {"x": models.dataset(1)})
+    first, *_ = CANDIDATES["dtype_policy"].propose(job, clues)
+    assert ("overflow" in first.caveat) == (mirrored and keras.__version__ >= "3")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from profcb.errors import UnsuitableError
+from profcb.reading.advice.remedies.model import OVERFLOW
 from profcb.recording import frameworks
 from profcb.recording.frameworks.interface import Workload
 from profcb.recording.frameworks.setup import dtype_policy, scales_loss
@@ -23,7 +24,15 @@ def _propose(job: Job, clues: Clues) -> Iterator[Proposal]:
     for value in dict.fromkeys([clues.advised(CANDIDATE.name) or "float32", *mixed]):
         if now and value != now:
             code = f'keras.mixed_precision.set_global_policy("{value}")'
-            yield Proposal(value, code, "Another precision can change what the model learns.")
+            yield Proposal(value, code, _caveat(job, value))
+
+
+def _caveat(job: Job, value: object) -> str:
+    caveat = "Another precision can change what the model learns."
+    strategy = getattr(job.model, "distribute_strategy", None)
+    has_replicas = strategy is not None and strategy.num_replicas_in_sync > 1
+    may_overflow = value == "mixed_float16" and has_replicas and not job.is_keras_2
+    return f"{caveat} {OVERFLOW}" if may_overflow else caveat
 
 
 def _apply(job: Job, value: str) -> Job:

@@ -462,6 +462,15 @@ def test_float16_is_only_for_a_step_that_scales_its_loss(tmp_path, fast, scales_
     assert policy or ("LossScaleOptimizer" in found.words and "scale_loss" in found.words)
 
 
+@pytest.mark.parametrize(
+    ("replicas", "version", "warns"),
+    [(2, "3.16.0", True), (1, "3.16.0", False), (2, "2.15", False)],
+)
+def test_float16_on_replicas_comes_with_a_warning_of_overflows(tmp_path, replicas, version, warns):
+    advise = of_float32_on_a_gpu(fast_dtypes=("float16",), replicas=replicas, keras=version)
+    assert ("overflow" in advise(tmp_path).words) == warns
+
+
 @pytest.mark.parametrize(("epochs", "share"), [(1, None), (2, 0.5), (10, 0.9)])
 def test_a_cache_gains_nothing_in_the_first_epoch(tmp_path, epochs, share):
     run = {"epoch_count": epochs, "calls": (Call("fit", "train.py", 1, 1, 5),)}

@@ -6,6 +6,11 @@ _HOT, _UPDATE, _DTYPE = ("hot_layer",), ("slow_optimizer",), ("slow_dtype",)
 _SET_POLICY = 'keras.mixed_precision.set_global_policy("{}")'
 _USE = "Use {}: set the policy before the model is built."
 _DIGITS = "a little, since it keeps other digits"
+OVERFLOW = (
+    "With several replicas, Keras 3 looks for an overflow in each one's own gradients, and may "
+    "miss one, which then makes the weights infinite."
+)
+_OF_REPLICAS = Aside({"has_replicas": True, "keras_2": False, "on_jax": False}, OVERFLOW)
 _OTHER_CAUSES = Aside(
     {"dense_because": ", "},
     "The update stays dense until all its causes are gone: {dense_because}.",
@@ -231,6 +236,7 @@ REMEDIES = (
         _SET_POLICY.format("mixed_float16"),
         (0.5,),
         _DIGITS,
+        (_OF_REPLICAS,),
         setting=Setting("dtype_policy", "mixed_float16"),
     ),
     Remedy(
@@ -241,6 +247,9 @@ REMEDIES = (
         "must first call optimizer.{scale_loss}, or it may learn nothing.",
         saves=(0.5,),
         changes=_DIGITS,
-        also=(Aside({"keras_2": True}, "Pass the gradients through get_unscaled_gradients."),),
+        also=(
+            Aside({"keras_2": True}, "Pass the gradients through get_unscaled_gradients."),
+            _OF_REPLICAS,
+        ),
     ),
 )

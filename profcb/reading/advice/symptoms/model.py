@@ -264,6 +264,7 @@ def _number_type(traced: Traced, pieces: Sequence[Piece]) -> Iterator[Symptom]:
             {
                 "dtype": dtype,
                 "scales_loss": bool(setup.scales_loss),
+                "has_replicas": (setup.replicas or 1) > 1,
                 "has_bfloat16": "bfloat16" in (setup.fast_dtypes or ()),
             },
             traced.steps.line,
