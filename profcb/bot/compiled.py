@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -125,7 +126,20 @@ class CompiledSteps:
             tf.distribute.get_replica_context().merge_call(
                 lambda _: self._build_optimizer([variables[at] for at in gradients])
             )
+        # Keras 3 looks for an overflow before it adds up the replicas' gradients.
+        if self._strategy.num_replicas_in_sync > 1 and hasattr(self._optimizer, "check_finite"):
+            gradients = self._with_shared_overflow(gradients)
         self._optimizer.apply_gradients([(g, variables[at]) for at, g in gradients.items()])
+
+    def _with_shared_overflow(self, gradients: dict[int, Any]) -> dict[int, Any]:
+        """An overflow on any replica shows on each, so that all of them skip the step."""
+        is_finite = self._optimizer.check_finite(list(gradients.values()))
+        own = tf.where(is_finite, 0.0, math.inf)
+        overflow = tf.distribute.get_replica_context().all_reduce("SUM", own)
+        # A sparse gradient may have no row to show it in.
+        at = min(gradients, key=lambda each: isinstance(gradients[each], tf.IndexedSlices))
+        dense = tf.convert_to_tensor(gradients[at])
+        return gradients | {at: dense + tf.cast(overflow, dense.dtype)}
 
     def _build_optimizer(self, variables: list[Any]) -> None:
         """Keras 3.13 makes a graph that cannot run if it builds one inside a replica's step."""

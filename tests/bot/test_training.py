@@ -100,6 +100,29 @@ def test_a_loss_scale_that_moves_changes_no_update(make_bot, any_keras, accumula
     )
 
 
+@pytest.mark.parametrize("accumulation", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_an_overflow_on_the_second_replica_alone_skips_the_step(make_bot, any_keras, accumulation):
+    with (strategy := models.two_replicas()).scope():
+        layer = any_keras.layers.Dense(1, kernel_initializer="zeros", dtype="mixed_float16")
+        model = any_keras.Sequential([any_keras.Input((1,)), layer])
+        optimizer = any_keras.optimizers.SGD(0.05)
+    batch = tf.ones((2, 1)), tf.constant([[0.001], [100.0]])
+    bot = make_bot(
+        any_keras,
+        model,
+        train_dataset=tf.data.Dataset.from_tensors(batch).repeat(),
+        criterion=lambda y, p: (y - tf.cast(p, tf.float32)) ** 2,
+        optimizer=optimizer,
+        strategy=strategy,
+        mixed_precision=True,
+        gradient_accumulation_steps=accumulation,
+    )
+    bot.train(checkpoint_interval=NEVER, n_steps=1)
+    assert not any(weights.any() for weights in model.get_weights())
+    bot.train(checkpoint_interval=NEVER, n_steps=60)  # the scale falls until nothing overflows
+    assert model(batch[0])[0, 0].numpy() == pytest.approx(50, abs=0.5)
+
+
 @pytest.mark.parametrize("accumulation", [1, 2])
 def test_later_calls_and_a_short_batch_cause_no_retrace(make_bot, accumulation):
     traces = []
