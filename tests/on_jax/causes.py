@@ -99,9 +99,11 @@ def one_stalled_step(log_dir):
 
 def not_jitted(log_dir):
     def loss(x):
-        for _ in range(20):
-            x = jnp.tanh(x * 0.5)
-        return x.sum()
+        y = x
+        for _ in range(40):
+            y = jnp.tanh(y * 0.5)
+        # The backward pass runs under the caller's line, and would take as long as this function.
+        return (x * jax.lax.stop_gradient(y)).sum()
 
     loop(log_dir, batches(), lambda x: jax.grad(loss)(x).block_until_ready())
     # No clock parts Python from the ops that it launches, and either may take longer.
