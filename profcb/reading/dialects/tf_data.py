@@ -77,5 +77,6 @@ def keras_arrays(paths: Collection[StagePath]) -> StagePath | None:
 
 def keras_generator(paths: Collection[StagePath]) -> StagePath | None:
     """The stage in which Keras calls a generator or a PyDataset."""
-    wrapped = (p for p in paths if p[-2:] == ("FlatMap", "Generator") and set(p[:-2]) <= RELAYS)
+    added = {*RELAYS, "Rebatch"}  # a strategy splits each batch among its replicas
+    wrapped = (p for p in paths if p[-2:] == ("FlatMap", "Generator") and set(p[:-2]) <= added)
     return next(wrapped, None)

@@ -93,6 +93,14 @@ def test_a_loader_that_waits_is_given_workers(logs):
     assert "workers=4" in found.fix and "waits" in found.evidence
 
 
+def test_a_loader_is_given_workers_under_a_strategy_too(logs):
+    with models.two_replicas().scope():
+        model = models.dense_model(keras)
+    callback = profcb.ProfileBatch(logs, (4, 8), verbose=False)
+    model.fit(loader(lambda: time.sleep(0.08)), callbacks=[callback], verbose=0)
+    assert "workers=4" in slow_input(profcb.analyze(logs)).fix
+
+
 def test_a_generator_over_an_indexed_class_is_not_told_to_pass_on_workers(logs):
     class Rows:
         def __getitem__(self, index):
