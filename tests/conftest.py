@@ -53,6 +53,13 @@ def earlier_files_leave_nothing_to_collect():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def a_timed_test_frees_no_iterator_of_an_earlier_one(request):
+    """Freeing an autotuned one sleeps for about as long as it has lived."""
+    if request.node.get_closest_marker("long"):
+        gc.collect()
+
+
 def pytest_collection_modifyitems(items):
     """The quick tests try tf-keras on ProfileBatch, and leave the rest to the long ones."""
     for item in items:

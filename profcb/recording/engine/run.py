@@ -90,6 +90,15 @@ class Run:
     def glance(self) -> Sequence[Callable[[], Any]]:
         return self._samples.glance() if self._samples else ()
 
+    def pass_over(self, seconds: float) -> None:
+        if self._samples:
+            self._samples.pass_over()
+        self.warnings.once(
+            "collection",
+            f"no stack was sampled for {seconds:.1f} s, while Python collected garbage on the "
+            "sampler's thread. The lines are estimated from the rest of the run.",
+        )
+
     def observe(self, stacks: Stacks) -> float:
         seconds, samples = POLL_SECONDS, self._samples
         with self.warnings.instead_of_raising("sampler", "lines may go unnamed"):

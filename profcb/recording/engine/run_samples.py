@@ -37,9 +37,13 @@ class RunSamples:
         """From now on, and for the calling thread."""
         self._thread = threading.get_ident()
         self._clock = threads.cpu_clocks().get(self._thread)
+        self._cpu_ns = 0  # of the loop's thread, as its stack was read
+        self.pass_over()
+
+    def pass_over(self) -> None:
+        """No sample stands for the time until now."""
         self._sampled_until = self._due = clock.now()
         self._cpu_before: float | None = None
-        self._cpu_ns = 0  # of the loop's thread, as its stack was read
         self._looked_at, self._kept_out = self._due, 0.0  # the second after that, until we slept
         self.latest: Doing | None = None
         self._latest_hook: int | None = None

@@ -1,13 +1,14 @@
 """The one thread that reads other threads' stacks, for whoever is observing them."""
 
 import contextlib
+import gc
 import math
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import FrameType
@@ -20,6 +21,7 @@ from profcb.recording.process.frames import call, current_frames, uninterrupted
 _DEFAULT_SWITCH_SECONDS, _RIVAL_SECONDS = 0.005, 0.5
 # A glance needs the GIL for an instant. Whoever reads stacks in Python must keep it for a while.
 _GLANCE_SECONDS, _READING_SECONDS = 0.00005, 0.0005
+_LONG_COLLECTION_SECONDS = 0.5
 
 
 class Stacks:
@@ -42,6 +44,9 @@ class Observer(Protocol):
 
     def observe(self, stacks: Stacks) -> float:
         """Returns the seconds until it wants to be asked again. It never raises."""
+
+    def pass_over(self, seconds: float) -> None:
+        """Nothing was seen for this long, so the next sample must not stand for it."""
 
 
 @dataclass(eq=False)
@@ -83,6 +88,39 @@ class _Switching:
             self._ours = None
 
 
+class _Collections:
+    """Python collects garbage on whichever thread allocates, and so may run finalisers on ours.
+
+    That of an autotuned tf.data iterator sleeps for up to a minute, while the job goes on.
+    """
+
+    def __init__(self) -> None:
+        self._began, self._seconds = math.inf, 0.0
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        """Not while we sleep, or a sample would find the job's own collections in our callback."""
+        note = partial(self._note, threading.get_ident())
+        gc.callbacks.append(note)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ValueError):  # the job has cleared the list
+                gc.callbacks.remove(note)
+
+    def take_seconds(self) -> float:
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
+
+    def _note(self, thread: int, phase: str, _: object) -> None:
+        if threading.get_ident() != thread:
+            return
+        if phase == "start":
+            self._began = time.monotonic()
+        else:
+            self._seconds += max(time.monotonic() - self._began, 0.0)
+
+
 def _our_threads() -> set[int | None]:
     return {each.ident for each in threading.enumerate() if each.name.startswith("profcb")}
 
@@ -97,7 +135,7 @@ class _Sampler:
         self._is_running = False
         self._starting, self._observing = threading.RLock(), threading.RLock()
         self._asleep = threading.Lock()  # a lock's timed wait costs far less than an Event's
-        self._switching = _Switching()
+        self._switching, self._collections = _Switching(), _Collections()
 
     def start_afresh(self) -> None:
         """In a forked child."""
@@ -168,7 +206,7 @@ class _Sampler:
         self._switching.look_for_rivals({t: f for t, f in frames.items() if t not in known})
 
     def _ask(self, glimpses: dict[_Subscription, list[Any]], stacks: Stacks) -> None:
-        with self._observing:
+        with self._observing, self._collections.timed():
             for each, glimpsed in glimpses.items():
                 stacks.glimpsed = glimpsed
                 if (observer := each.observer()) is None:
@@ -176,6 +214,14 @@ class _Sampler:
                 elif each.due <= time.monotonic() and each in self._subscriptions:
                     seconds = observer.observe(stacks)
                     each.due = time.monotonic() + seconds
+                if (away := self._collections.take_seconds()) > _LONG_COLLECTION_SECONDS:
+                    self._pass_over({*glimpses, *self._subscriptions.copy()}, away)
+                    return  # these stacks are stale
+
+    def _pass_over(self, subscriptions: set[_Subscription], seconds: float) -> None:
+        for each in subscriptions:
+            if observer := each.observer():
+                observer.pass_over(seconds)
 
 
 sampler = _Sampler()

@@ -39,6 +39,9 @@ class WindowSamples:
     def glance(self) -> tuple[()]:
         return ()
 
+    def pass_over(self, seconds: float) -> None:
+        self._sampled_at = clock.now()
+
     def observe(self, stacks: Stacks) -> float:
         now = clock.now()
         try:

@@ -1,10 +1,14 @@
-"""When the sampler shortens Python's switch interval."""
+"""What the sampler's thread does to the job, and the job to it."""
 
+import gc
 import sys
 import threading
+import time
 
 import pytest
 
+import profcb
+from profcb.recording.engine.run_samples import RunSamples
 from profcb.recording.engine.sampler import _Sampler
 from tests.support import processes
 
@@ -45,3 +49,41 @@ def test_only_a_thread_of_the_job_brings_the_usual_interval_back(name, is_short)
     code = f"from tests.recording.engine.test_sampler import *; print_third_interval({name!r})"
     result = processes.run([sys.executable, "-c", code])
     assert (float(result.stdout) < 0.001) == is_short, result.stderr
+
+
+def test_time_in_a_finaliser_on_the_samplers_thread_goes_to_no_single_line(
+    logs, monkeypatch, warned
+):
+    armed, freed, look = [], threading.Event(), RunSamples.look
+
+    class SlowToFree:
+        def __del__(self):
+            time.sleep(1.5)
+            freed.set()
+
+    def look_and_collect(self, stacks):
+        seconds = look(self, stacks)
+        if armed:
+            garbage = armed.pop()()
+            garbage.itself = garbage
+            del garbage
+            gc.collect()
+        return seconds
+
+    def first():
+        time.sleep(0.5)
+
+    def second():
+        time.sleep(0.5)
+
+    monkeypatch.setattr(RunSamples, "look", look_and_collect)
+    callbacks = list(gc.callbacks)
+    with profcb.Profiler(logs, (900, 901), verbose=False) as profiler, profiler.step():
+        armed.append(SlowToFree)
+        assert freed.wait(30)
+        first()
+        second()
+    seconds = {row.function: row.seconds for row in profcb.analyze(logs).lines}
+    assert seconds["first"] == pytest.approx(seconds["second"], rel=0.5)
+    assert any("no stack was sampled for 1." in each for each in warned())
+    assert gc.callbacks == callbacks
