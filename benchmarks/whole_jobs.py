@@ -23,10 +23,14 @@ NAMES = ("mlp", "conv_net", "lstm", "transformer", "small_elements", "jax_loop")
 RUN = ("-m", "profcb", "run")
 
 
-def timed(name: str, folder: str, *profcb_run: str) -> float:
+def command_of(name: str, *profcb_run: str) -> list[str]:
     python = os.environ["PROFCB_JAX_PYTHON"] if name == "jax_loop" else sys.executable
+    return [os.path.abspath(python), *profcb_run, str(SCRIPT), name]
+
+
+def timed(name: str, folder: str, *profcb_run: str) -> float:
     began = perf_counter()
-    done = processes.run([os.path.abspath(python), *profcb_run, SCRIPT, name], cwd=folder)
+    done = processes.run(command_of(name, *profcb_run), cwd=folder)
     if done.returncode:
         sys.exit(done.stderr)
     return perf_counter() - began

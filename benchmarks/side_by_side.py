@@ -1,0 +1,82 @@
+"""What `profcb run` costs whole scripts that keep all of their cores busy. Linux only.
+
+A shared machine's speed drifts by more than the cost. So both runs go at once, each on half of
+the cores, and swap halves all the while. profcb's threads and helper get no core of their own.
+
+N       rounds (default 3)
+ONLY    a regular expression for the names of scripts
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from statistics import median
+from time import perf_counter, sleep
+
+import psutil
+
+from benchmarks.common import heading, row
+from benchmarks.whole_jobs import NAMES, ONLY, RUN, against, command_of
+from tests.support import processes
+
+ROUNDS = int(os.environ.get("N", "3"))
+SWAP_SECONDS, POLL_SECONDS = 1.0, 0.02
+CORES = sorted(os.sched_getaffinity(0))
+HALF = len(CORES) // 2
+HALVES = CORES[:HALF], CORES[HALF : 2 * HALF]
+
+
+def pin(pid, cores):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in [root := psutil.Process(pid), *root.children(recursive=True)]:
+            for thread in process.threads():
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, cores)
+
+
+def start(command, cores, folder):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return processes.start(
+        command, cwd=folder, preexec_fn=lambda: os.sched_setaffinity(0, cores), **quiet
+    )
+
+
+def race(commands, folder):
+    """The seconds of each. A spinning process takes the place of the one that ends first."""
+    began, seconds, swaps = perf_counter(), {}, 0
+    running = [start(each, half, folder) for each, half in zip(commands, HALVES, strict=True)]
+    try:
+        while len(seconds) < 2:
+            sleep(POLL_SECONDS)
+            if (due := int((perf_counter() - began) / SWAP_SECONDS)) > swaps:
+                swaps = due
+                for at, process in enumerate(running):
+                    pin(process.pid, HALVES[(at + swaps) % 2])
+            for at, process in enumerate(running):
+                if at not in seconds and process.poll() is not None:
+                    if process.returncode:
+                        sys.exit(f"{process.args} exited with {process.returncode}")
+                    seconds[at] = perf_counter() - began
+                    spin = [sys.executable, "-c", "while True: pass"]
+                    running[at] = start(spin, HALVES[(at + swaps) % 2], folder)
+    finally:
+        for process in running:
+            process.kill()
+            process.wait()
+    return seconds[0], seconds[1]
+
+
+def measure(label, plain, other):
+    with tempfile.TemporaryDirectory() as folder:
+        clocks, others = zip(*(race([plain, other], folder) for _ in range(ROUNDS)), strict=True)
+    row(label, f"{median(clocks):.1f} s", against(clocks, others))
+
+
+if __name__ == "__main__":
+    heading("Script", "Without profcb", "Cost of `profcb run`")
+    names = list(filter(ONLY.search, NAMES))
+    for name in names:
+        measure(f"`{name}`", command_of(name), command_of(name, *RUN))
+    measure(f"Noise: `{names[0]}` beside itself", command_of(names[0]), command_of(names[0]))
