@@ -67,7 +67,7 @@ def test_time_in_a_finaliser_on_the_samplers_thread_goes_to_no_single_line(
             garbage = armed.pop()()
             garbage.itself = garbage
             del garbage
-            gc.collect()
+            gc.collect(1)  # a full one would add its own time, which grows with the heap
         return seconds
 
     def first():
