@@ -28,7 +28,7 @@ HALF = len(CORES) // 2
 HALVES = CORES[:HALF], CORES[HALF : 2 * HALF]
 
 
-def pin(pid, cores):
+def pin(pid: int, cores: list[int]) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         for process in [root := psutil.Process(pid), *root.children(recursive=True)]:
             for thread in process.threads():
@@ -36,14 +36,14 @@ def pin(pid, cores):
                     os.sched_setaffinity(thread.id, cores)
 
 
-def start(command, cores, folder):
+def start(command: list[str], cores: list[int], folder: str) -> subprocess.Popen[str]:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     return processes.start(
         command, cwd=folder, preexec_fn=lambda: os.sched_setaffinity(0, cores), **quiet
     )
 
 
-def race(commands, folder):
+def race(commands: list[list[str]], folder: str) -> tuple[float, float]:
     """The seconds of each. A spinning process takes the place of the one that ends first."""
     began, seconds, swaps = perf_counter(), {}, 0
     running = [start(each, half, folder) for each, half in zip(commands, HALVES, strict=True)]
@@ -68,7 +68,7 @@ def race(commands, folder):
     return seconds[0], seconds[1]
 
 
-def measure(label, plain, other):
+def measure(label: str, plain: list[str], other: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         clocks, others = zip(*(race([plain, other], folder) for _ in range(ROUNDS)), strict=True)
     row(label, f"{median(clocks):.1f} s", against(clocks, others))
