@@ -54,8 +54,8 @@ def earlier_files_leave_nothing_to_collect():
 
 
 @pytest.fixture(autouse=True)
-def a_timed_test_frees_no_iterator_of_an_earlier_one(request):
-    """Freeing an autotuned one sleeps for about as long as it has lived."""
+def a_timed_test_frees_no_garbage_of_an_earlier_one(request):
+    """Freeing what a `fit` left can take seconds."""
     if request.node.get_closest_marker("long"):
         gc.collect()
 

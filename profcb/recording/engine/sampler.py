@@ -91,7 +91,7 @@ class _Switching:
 class _Collections:
     """Python collects garbage on whichever thread allocates, and so may run finalisers on ours.
 
-    That of an autotuned tf.data iterator sleeps for up to a minute, while the job goes on.
+    Freeing what an earlier `fit` left can take seconds, while the job goes on.
     """
 
     def __init__(self) -> None:
