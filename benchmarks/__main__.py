@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 NAMES = ("overhead", "reading", "soak", "stress", "causes", "advice", "real_jobs", "on_jax")
-NAMES += ("costs", "tune", "sampler", "whole_jobs", "side_by_side", "verify", "patches")
+NAMES += ("costs", "tune", "sampler", "whole_jobs", "side_by_side", "cost_parts")
+NAMES += ("verify", "patches")
 
 chosen = sys.argv[1:] or NAMES
 if unknown := [name for name in chosen if name not in NAMES]:
