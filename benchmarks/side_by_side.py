@@ -26,6 +26,11 @@ SWAP_SECONDS, POLL_SECONDS = 1.0, 0.02
 CORES = sorted(os.sched_getaffinity(0))
 HALF = len(CORES) // 2
 HALVES = CORES[:HALF], CORES[HALF : 2 * HALF]
+# glibc moves these by what has been freed so far. By that luck, a process that hands its heap back
+# after each step takes up to a fifth longer than its twin.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+STEADY_HEAP["MALLOC_TOP_PAD_"] = str(2**26)
+LONGER = 5
 
 
 def pin(pid: int, cores: list[int]) -> None:
@@ -75,8 +80,12 @@ def measure(label: str, plain: list[str], other: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    os.environ.update(STEADY_HEAP)
     heading("Script", "Without profcb", "Cost of `profcb run`")
     names = list(filter(ONLY.search, NAMES))
     for name in names:
         measure(f"`{name}`", command_of(name), command_of(name, *RUN))
-    measure(f"Noise: `{names[0]}` beside itself", command_of(names[0]), command_of(names[0]))
+    plain, profiled = command_of(names[0]), command_of(names[0], *RUN)
+    longer = ([*each, str(LONGER)] for each in (plain, profiled))
+    measure(f"`{names[0]}`, with {LONGER} times the epochs", *longer)
+    measure(f"Noise: `{names[0]}` beside itself", plain, plain)

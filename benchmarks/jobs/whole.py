@@ -1,10 +1,14 @@
-"""Six ordinary scripts of about 30 s. Name one, as in `python whole.py lstm`."""
+"""Six ordinary scripts of about 30 s. Name one, as in `python whole.py lstm`.
+
+A number after the name multiplies its epochs.
+"""
 
 import sys
 
 import numpy as np
 
 rng = np.random.default_rng(0)
+TIMES = int(sys.argv[2]) if sys.argv[2:] else 1
 
 
 def noise(*shape):
@@ -29,7 +33,7 @@ def batches(x, size):
 
 def fit(model, data, epochs, **options):
     model.compile("adam", "mse")
-    model.fit(data, epochs=epochs, verbose=2, shuffle=False, **options)
+    model.fit(data, epochs=epochs * TIMES, verbose=2, shuffle=False, **options)
 
 
 def mlp():
@@ -94,7 +98,7 @@ def jax_loop():
         return [w - 0.01 * g for w, g in zip(weights, gradients, strict=True)], loss
 
     data = noise(100, 256, 512)
-    for epoch in range(26):
+    for epoch in range(26 * TIMES):
         for x in data:
             weights, loss = step(weights, x)
         print(epoch, float(loss))
