@@ -32,6 +32,7 @@ source, target = map(pathlib.Path, sys.argv[1:])
 target.write_bytes(source.read_bytes().replace(b"gradient_tape/profcb", b"gradient-tape/profcb"))
 """
 COUNT = "import sys, profcb.reading.trace.reader as r; print(len(r.read_trace(sys.argv[1]).name))"
+DECODE = "import sys, profcb.reading.trace.reader as r; r.read_trace(sys.argv[1], forks=True)"
 
 
 class Cost(NamedTuple):
@@ -101,6 +102,8 @@ def main(folder: Path) -> None:
     for what, trace in ((many, unmarked(large)), ("The same with the training marker", large)):
         both = (functools.partial(reader, trace) for reader in (report, xprof))
         compared(what, "xprof's `overview_page`", *interleaved(5, *both))
+    decoding = interleaved(5, lambda: cost("-c", DECODE, large), lambda: xprof(large))
+    compared("Starting and decoding it, with no analysis", "xprof's `overview_page`", *decoding)
     compared(most, "100 steps", *interleaved(3, lambda: report(huge), of_large))
     importing = functools.partial(cost, "-c", "import tensorflow")
     compared(few, "`import tensorflow`", *interleaved(7, lambda: report(small), importing))
@@ -108,6 +111,9 @@ def main(folder: Path) -> None:
     cost("-m", "profcb", "run", "--log-dir", logs, "--for", 2, script, "conv_net")
     ordinary = interleaved(7, lambda: report(logs), lambda: cost("-c", "import numpy"))
     compared('An "auto" capture of a conv net', "`import numpy`", *ordinary)
+    libraries = "import numpy, google.protobuf.descriptor_pb2, msgspec, rich.console"
+    loading = interleaved(7, lambda: report(logs), lambda: cost("-c", libraries))
+    compared("The same", "Importing its libraries", *loading)
     merges = (functools.partial(report, as_workers(small, count)) for count in (64, 8))
     compared("64 workers of 5 steps", "8 workers", *interleaved(3, *merges))
     helping = functools.partial(cost, "-m", "profcb", "--help")
