@@ -70,10 +70,10 @@ def test_a_generator_of_single_examples_is_told_to_yield_batches(logs):
     assert found.subject.startswith("Generator: rows (") and "whole batches" in found.advice
 
 
-def loader(work):
+def loader(work, batches=9):
     class Batches(keras.utils.Sequence):
         def __len__(self):
-            return 9
+            return batches
 
         def __getitem__(self, index):
             work()
@@ -96,8 +96,9 @@ def test_a_loader_that_waits_is_given_workers(logs):
 def test_a_loader_is_given_workers_under_a_strategy_too(logs):
     with models.two_replicas().scope():
         model = models.dense_model(keras)
-    callback = profcb.ProfileBatch(logs, (4, 8), verbose=False)
-    model.fit(loader(lambda: time.sleep(0.08)), callbacks=[callback], verbose=0)
+    # A strategy's buffers fill while the step compiles, so the first steps wait for nothing.
+    callback = profcb.ProfileBatch(logs, (20, 24), verbose=False)
+    model.fit(loader(lambda: time.sleep(0.08), 25), callbacks=[callback], verbose=0)
     assert "workers=4" in slow_input(profcb.analyze(logs)).fix
 
 
