@@ -1,4 +1,6 @@
-"""Where the cost of `profcb run` goes in whole scripts, by the system's clocks. Linux only.
+"""Where the cost of `profcb run` goes in whole scripts. Linux only.
+
+The run and its pauses are from profcb's own account, and the rest from the system's clocks.
 
 N       rounds (default 3)
 ONLY    a regular expression for the names of scripts

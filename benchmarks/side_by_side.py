@@ -1,7 +1,8 @@
 """What `profcb run` costs whole scripts that keep all of their cores busy. Linux only.
 
 A shared machine's speed drifts by more than the cost. So both runs go at once, each on half of
-the cores, and swap halves all the while. profcb's threads and helper get no core of their own.
+the cores, and swap halves all the while. profcb's threads get no core of their own. Its helper
+is no child of the job, so it stays on the half where it began, and may slow either run.
 
 N       rounds (default 3)
 ONLY    a regular expression for the names of scripts
@@ -28,8 +29,11 @@ HALF = len(CORES) // 2
 HALVES = CORES[:HALF], CORES[HALF : 2 * HALF]
 # glibc moves these by what has been freed so far. By that luck, a process that hands its heap back
 # after each step takes up to a fifth longer than its twin.
-STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-STEADY_HEAP["MALLOC_TOP_PAD_"] = str(2**26)
+STEADY_HEAP = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_TOP_PAD_": str(2**26),
+}
 LONGER = 5
 
 
