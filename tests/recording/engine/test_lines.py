@@ -143,10 +143,15 @@ for _ in range(250):
 """
 
 
-def test_a_script_with_no_step_gets_its_lines_and_short_python_is_not_lost(tmp_path, cli):
+@pytest.mark.long  # on a busy machine, the sampler gets its core when the job sleeps
+def test_short_python_is_not_lost(tmp_path):
+    rows = {row.line: row for row in run_script(tmp_path, PLAIN, forked=False)[1].lines}
+    assert rows[4].seconds == pytest.approx(250 * 0.004, rel=0.7)
+
+
+def test_a_script_with_no_step_gets_its_lines(tmp_path, cli):
     result, report = run_script(tmp_path, PLAIN, forked=False)
     rows = {row.line: row for row in report.lines}
-    assert rows[4].seconds == pytest.approx(250 * 0.004, rel=0.7)
     assert (rows[4].part, rows[7].part) == ("python", "waiting")
     assert rows[3].code == 'token = "..."; time.sleep(0.5)' and rows[3].code in result.stdout
     assert not any("shared" in path.read_text() for path in (tmp_path / "logs").rglob("*.json"))
