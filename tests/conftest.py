@@ -61,12 +61,12 @@ def a_timed_test_frees_no_garbage_of_an_earlier_one(request):
 
 
 def pytest_collection_modifyitems(items):
-    """The quick tests try tf-keras on ProfileBatch, and leave the rest to the long ones."""
+    """Of the tests that take `any_keras`, the quick ones try tf-keras only where it is marked."""
     for item in items:
         on_tf_keras = (
             getattr(item, "callspec", None) and item.callspec.params.get("any_keras") == "tf_keras"
         )
-        if on_tf_keras and item.path.name != "test_profile_batch.py":
+        if on_tf_keras and not item.get_closest_marker("quick_on_tf_keras"):
             item.add_marker(pytest.mark.long)
 
 

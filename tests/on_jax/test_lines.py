@@ -34,7 +34,14 @@ def line(text):
     return number_of(f"# {text}", HERE)
 
 
-@pytest.mark.parametrize("read", [float, np.asarray, jax.block_until_ready])
+@pytest.mark.parametrize(
+    "read",
+    [
+        float,
+        pytest.param(np.asarray, marks=pytest.mark.long),
+        pytest.param(jax.block_until_ready, marks=pytest.mark.long),
+    ],
+)
 def test_a_wait_for_the_device_goes_to_the_line_that_made_the_work(logs, read):
     weights, x = [jnp.ones((2048, 1024)) / 2048, jnp.ones((8, 1))], jnp.ones((1024, 2048))
     read(train(weights, x)[1])

@@ -135,6 +135,7 @@ for _ in range(5):
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("others", "size"), [("key, jnp.ones((4, 8))", 4), ("", None)])
 def test_neither_weights_nor_a_key_give_the_batch_size(tmp_path, logs, others, size):
     (tmp_path / "train.py").write_text(BATCHES.format(others))

@@ -100,7 +100,11 @@ def test_ctrl_c_gives_the_trials_so_far_and_leaves_no_file_and_no_child(folder, 
         ("import sys; sys.exit(3)", "exited with 3 before it called fit"),
         ("open('photos.npz')", "FileNotFoundError"),
         ("import time; time.sleep(99)", "had not called a Keras model's fit"),
-        ("import tensorflow as tf; tf.distribute.MultiWorkerMirroredStrategy()", "several workers"),
+        pytest.param(
+            "import tensorflow as tf; tf.distribute.MultiWorkerMirroredStrategy()",
+            "several workers",
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_a_script_that_cannot_be_tuned_gets_one_line(cli, folder, source, said):
@@ -130,6 +134,7 @@ def test_a_launch_that_dies_or_hangs_has_its_reason(folder, source, said):
     )
 
 
+@pytest.mark.long
 def test_a_plan_is_applied_without_a_profiler_and_one_that_does_not_suit_is_refused(
     folder, tmp_path
 ):

@@ -84,7 +84,12 @@ def half_built(keras):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "eager"), [("adagrad", False), ("adagrad", True), ("scaled", False)]
+    ("optimizer", "eager"),
+    [
+        ("adagrad", False),
+        pytest.param("adagrad", True, marks=pytest.mark.long),
+        pytest.param("scaled", False, marks=pytest.mark.long),
+    ],
 )
 def test_what_the_first_step_builds_keeps_its_first_values(any_keras, optimizer, eager):
     keras = any_keras

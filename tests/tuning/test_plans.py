@@ -104,7 +104,7 @@ def trained_on(data, uses, fit):
     return model.epochs
 
 
-@pytest.mark.parametrize("examples", [20, pytest.param(300, marks=pytest.mark.long)])
+@pytest.mark.parametrize("examples", [8, pytest.param(300, marks=pytest.mark.long)])
 def test_each_change_gives_the_same_examples_in_the_same_epochs(examples):
     for_all = given(scripts(), st.sampled_from(CHANGES))
     settings(max_examples=examples)(for_all(check_the_examples))()

@@ -86,6 +86,7 @@ def test_an_eager_loop_against_a_compiled_one(tmp_path, more, said):
     assert said in result.stdout, result.stdout + result.stderr
 
 
+@pytest.mark.long
 def test_a_slower_script_fails_and_one_that_does_not_train_is_not_called_the_same(tmp_path):
     script = "import sys, time\ntime.sleep(float(sys.argv[1]) * {})\n"
     files = {"old.py": script.format(1), "new.py": script.format(4)}

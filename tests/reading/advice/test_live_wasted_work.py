@@ -77,6 +77,7 @@ def loop(logs, data, seen):
                     profiler.captures  # noqa: B018, which waits for the analysis
 
 
+@pytest.mark.long
 def test_the_gain_of_a_cache_is_measured_on_real_batches_in_their_order(logs):
     loop(logs, slow_pipeline(), seen := [])
     assert seen == [*range(40)] * 2

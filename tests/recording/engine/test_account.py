@@ -82,6 +82,7 @@ def test_the_wall_time_the_turns_and_the_wait_for_input_match_a_clock(logs):
     assert [(call.name, call.count) for call in run.calls] == [("fit", 1)]
 
 
+@pytest.mark.long
 def test_the_parts_of_a_loop_match_a_clock(logs):
     clock, step = planted.Clock(), planted.napping_step(0.03)
 

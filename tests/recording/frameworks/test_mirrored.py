@@ -85,7 +85,13 @@ def test_the_slow_replica_is_named(logs, strategy, delays):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"gradient_accumulation_steps": 2}, {"mixed_precision": True}], ids=str
+    "options",
+    [
+        {},
+        pytest.param({"gradient_accumulation_steps": 2}, marks=pytest.mark.long),
+        pytest.param({"mixed_precision": True}, marks=pytest.mark.long),
+    ],
+    ids=str,
 )
 def test_the_distributed_bot_matches_the_single_device_bot(make_bot, any_keras, strategy, options):
     # Odd batches, and a last one that leaves a replica empty.

@@ -13,6 +13,7 @@ from tests.support.models import captured, run_steps, share, span
 from tests.support.oracle import marked_steps, raw_events, trace_files, xprof_overview
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["tf.data", "python"])
 def test_the_input_share_matches_a_clock_for_us_and_for_xprof(logs, source):
     data = workloads.read_batches()

@@ -94,6 +94,7 @@ def test_late_batches_carry_their_own_numbers_and_no_others(logs, any_keras):
     assert [step.step for step in profcb.analyze(logs).steps] == [300, 301]
 
 
+@pytest.mark.quick_on_tf_keras
 def test_a_window_runs_on_across_epochs_with_validation_apart(logs, any_keras):
     saving = models.hook(any_keras, on_epoch_end=lambda epoch: time.sleep(0.3))
     callback = profcb.ProfileBatch(logs, (7, 10))
@@ -128,6 +129,7 @@ def test_an_earlier_callbacks_epoch_end_is_in_no_step(logs, any_keras):
     assert profcb.analyze(logs).step_time_ms.max < 200
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("place", [0, 1])
 @pytest.mark.parametrize("slow_hook", ["on_train_batch_begin", "on_train_batch_end"])
 def test_step_time_matches_a_clock_wherever_a_slow_callback_stands(
@@ -150,6 +152,7 @@ def test_step_time_matches_a_clock_wherever_a_slow_callback_stands(
     assert min(step.breakdown_ms["host"] for step in report.steps) > 50
 
 
+@pytest.mark.quick_on_tf_keras
 def test_steps_per_execution_counts_batches_and_widens(logs, any_keras, warned):
     callback = profcb.ProfileBatch(logs, (6, 11))
     model = dense_model(any_keras, steps_per_execution=4)
@@ -168,6 +171,7 @@ def test_a_short_last_execution_of_unknown_length_is_counted_as_it_was(logs):
     assert [(s.step, s.batches) for s in callback.captures[0].report().steps] == [(5, 2), (7, 4)]
 
 
+@pytest.mark.quick_on_tf_keras
 def test_the_end_of_data_of_unknown_length_is_no_step(logs, any_keras):
     callback = profcb.ProfileBatch(logs, (3, 7))
     fit(dense_model(any_keras), models.unknown_length(4), callback, epochs=2)
@@ -221,6 +225,7 @@ def test_the_first_batch_is_flagged_as_compilation(logs, any_keras, jit_compile)
     assert report.findings == ()
 
 
+@pytest.mark.quick_on_tf_keras
 def test_early_stopping_saves_what_was_reached(logs, any_keras):
     model, callback = dense_model(any_keras), profcb.ProfileBatch(logs, (3, 20))
     stop = models.hook(
@@ -232,6 +237,7 @@ def test_early_stopping_saves_what_was_reached(logs, any_keras):
 
 
 @pytest.mark.parametrize(("call", "phase"), [("evaluate", "test"), ("predict", "predict")])
+@pytest.mark.quick_on_tf_keras
 def test_evaluate_and_predict(logs, warned, any_keras, call, phase):
     callback = profcb.ProfileBatch(logs, (2, 9), phase=phase)
     getattr(dense_model(any_keras), call)(models.unknown_length(4), callbacks=[callback], verbose=0)
@@ -252,6 +258,7 @@ def test_the_wrong_phase_says_which_to_pass(model, logs, warned):
     assert "Pass phase='predict'" in warned()[0]
 
 
+@pytest.mark.quick_on_tf_keras
 def test_it_works_beside_tensorboard_in_one_folder(logs, any_keras, warned):
     board = any_keras.callbacks.TensorBoard(str(logs))
     fit(dense_model(any_keras), dataset(5), board, profcb.ProfileBatch(logs, (2, 3)))
@@ -259,6 +266,7 @@ def test_it_works_beside_tensorboard_in_one_folder(logs, any_keras, warned):
     assert list((logs / "train").glob("events.out.*"))
 
 
+@pytest.mark.quick_on_tf_keras
 def test_the_manifest_describes_the_run(logs, any_keras):
     x, y = models.arrays(9)
     dense_model(any_keras).fit(
@@ -290,6 +298,7 @@ def test_the_summary_is_printed_once_unless_silenced(model, logs, capsys):
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.quick_on_tf_keras
 def test_weights_are_the_same_with_and_without_it(logs, any_keras):
     plain, profiled = dense_model(any_keras), dense_model(any_keras)
     profiled.set_weights(plain.get_weights())
@@ -305,6 +314,7 @@ def test_a_deep_copy_profiles_on_its_own(model, logs):
     assert (captured(original), captured(twin)) == ([], [[2]])
 
 
+@pytest.mark.long
 @pytest.mark.skipif(keras.__version__ < "3", reason="Keras 2 has one backend")
 @pytest.mark.parametrize("order", [1, -1])
 def test_each_interlude_holds_its_hooks_wherever_we_stand(logs, any_keras, order):

@@ -39,6 +39,7 @@ def calls(report):
     return sorted((call.name, call.count) for call in report.run.calls)
 
 
+@pytest.mark.long
 def test_calls_from_one_line_are_one_row_and_one_answer(ran):
     report, (result, logs) = report_of(ran, "many_calls"), ran("many_calls")
     assert calls(report) == [("evaluate", 1), ("fit", 32)] and report.steps[0].phase == "train"
@@ -110,6 +111,7 @@ def test_the_script_cannot_tell_that_it_is_watched(ran):
     assert calls(report_of(ran, "invisible")) == [("fit", 1), ("train_on_batch", 30)]
 
 
+@pytest.mark.long
 def test_fetches_after_a_loop_are_not_its_wait_for_input(ran):
     run = report_of(ran, "slow_data_after_the_loop").run
     assert 0.4 < run.input_wait_s < 2.5 and run.input_wait_s < run.parts_s["steps"]
