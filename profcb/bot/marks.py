@@ -46,9 +46,10 @@ class StepMarks:
         self._timed: dict[tuple[int, str], Callable[..., Any]] = {}
 
     def begin(self) -> None:
+        bot = self._bot  # through `self`, a cycle would keep a dropped bot and its iterator
         for engine in self._own:
             engine.begin(self._loop)
-            self._validations.append(Validation(engine, lambda: self._bot.valid_dataset))
+            self._validations.append(Validation(engine, lambda: bot.valid_dataset))
         for engine in self._blocks:  # the bot knows more of the job than a block does
             if engine.windows and (opened := engine.windows.open):
                 opened.adopt(self._loop.workload)

@@ -5,7 +5,6 @@ They are asked of the tuned `fit`, and again of every `fit` that a plan is appli
 
 import inspect
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,9 +53,9 @@ def batch_callback(job: Job) -> str | None:
 
 def others_running() -> str | None:
     """What else of the script's could change things while it trains."""
-    for thread, frame in current_frames().items():
+    for frame in current_frames().values():
         files = (each.f_code.co_filename for each in frames_from(frame))
-        if thread != threading.get_ident() and any(map(is_the_users_file, files)):
+        if any(map(is_the_users_file, files)):
             return "another thread of the script"
     return None
 

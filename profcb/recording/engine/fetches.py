@@ -37,9 +37,12 @@ class Source:
         if not self.held:
             return self._fetch()
         batch, error = self.held.popleft()
-        if error:
+        if error is None:
+            return batch
+        try:
             raise error
-        return batch
+        finally:
+            del error  # its traceback holds this frame, and the cycle would keep the iterator
 
     def draw(self) -> None:
         until, size = clock.now() + _MOST_SECONDS, 0

@@ -12,7 +12,7 @@ from profcb.recording.engine.planners import Trigger, Window
 from profcb.recording.engine.window_samples import WindowSamples
 from profcb.recording.frameworks.interface import Profiler, Workload
 from profcb.recording.process import clock
-from profcb.recording.process.frames import current_frames, frames_from
+from profcb.recording.process.frames import is_running
 from profcb.recording.process.usage import allocated_bytes, resident_bytes
 from profcb.store import files, publishing
 from profcb.store.vocabulary import Marker
@@ -160,5 +160,4 @@ class OpenWindow:
     def is_abandoned(self, *, idle: bool) -> bool:
         if (loop := self._loop_frame) is None:
             return idle and self._unscoped
-        stack = frames_from(current_frames().get(self.loop_thread))
-        return not any(frame is loop for frame in stack)
+        return not is_running(loop, self.loop_thread)

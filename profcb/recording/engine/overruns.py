@@ -1,13 +1,12 @@
 """Naming the line at which a step stalls, and telling of a hang."""
 
 import threading
-from types import FrameType
 
 from profcb.recording.account.events import Activity, Doing, Line, LineSampled
 from profcb.recording.engine.event_log import EventLog
 from profcb.recording.engine.sampler import Stacks
 from profcb.recording.process import clock
-from profcb.recording.process.frames import stack_reader, uninterrupted
+from profcb.recording.process.frames import is_running
 from profcb.recording.process.messages import warn
 from profcb.store.vocabulary import RunPart, name_function
 
@@ -36,7 +35,7 @@ class Overruns:
         if not overran:
             return min(max(usual / 4, POLL_SECONDS), _CALM_POLL_SECONDS)
         stack = stacks.frames.get(self._loop_thread)
-        if stack is None or (loop and loop.frame and not self._is_running(loop.frame)):
+        if stack is None or (loop and loop.frame and not is_running(loop.frame, self._loop_thread)):
             return None if loop and loop in log.loops.values() else POLL_SECONDS
         seconds = now - max(self._sampled_until, began_at if hook is None else log.hook_began_at)
         self._sampled_until, working = now, hook is None and log.part != RunPart.OUTSIDE
@@ -51,10 +50,6 @@ class Overruns:
         elif (line or working) and not (loop and loop.unscoped):
             self._tell_of_hang("the job has stood still", self._line[1], 2 * HANG_SECONDS, line)
         return POLL_SECONDS if now - began_at < 10 else _CALM_POLL_SECONDS
-
-    def _is_running(self, frame: FrameType) -> bool:
-        """Read in one go: a generator that has yielded meanwhile has lost its callers."""
-        return any(each is frame for each, _, _ in uninterrupted(stack_reader(self._loop_thread)))
 
     def _blame(self, stacks: Stacks, *, in_hook: bool, working: bool) -> Line | None:
         blamer, own = stacks.blamer, stacks.frames[self._loop_thread]

@@ -33,9 +33,7 @@ class Stacks:
 
     @cached_property
     def frames(self) -> dict[int, FrameType]:
-        frames = current_frames()
-        del frames[threading.get_ident()]
-        return frames
+        return current_frames()
 
 
 class Observer(Protocol):

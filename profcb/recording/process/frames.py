@@ -4,12 +4,17 @@ Before Python 3.12, any allocation may start a collection, and a finaliser may t
 threads run. That deadlocks inside `sys._current_frames` (CPython issue 106883), and crashes inside
 `f_back` or `f_locals` if the other thread meanwhile returns from the frame. So they are used here
 alone, under `uninterrupted`.
+
+A frame keeps its variables and its callers. So no variable may lead to the frame that holds it, or
+all that the job's functions have held waits for a collection. A tf.data iterator that is freed so
+late can wait half a minute for its autotuner.
 """
 
 import gc
 import inspect
 import operator
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, chain, compress, repeat, takewhile, tee
@@ -41,8 +46,10 @@ def uninterrupted(work: Callable[[], _T], *, after: Callable[[], object] = int) 
 
 
 def current_frames() -> dict[int, FrameType]:
-    """Each thread's innermost frame."""
-    return uninterrupted(sys._current_frames)
+    """The innermost frame of each thread but the caller's."""
+    frames = uninterrupted(sys._current_frames)
+    del frames[threading.get_ident()]
+    return frames
 
 
 def frames_from(frame: FrameType | None) -> list[FrameType]:
@@ -51,13 +58,20 @@ def frames_from(frame: FrameType | None) -> list[FrameType]:
 
 
 def stack_reader(thread: int) -> Callable[[], Stack]:
-    """A function with no Python code that reads the thread's stack once, for `uninterrupted`."""
+    """A function with no Python code that reads another thread's stack, for `uninterrupted`."""
     innermost = map(operator.methodcaller("get", thread), map(call, [sys._current_frames]))
     walk = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
     frames, lines, instructions = tee(walk, 3)
     line, instruction = operator.attrgetter("f_lineno"), operator.attrgetter("f_lasti")
     read = zip(frames, map(line, lines), map(instruction, instructions), strict=True)
     return partial(list, read)
+
+
+def is_running(frame: FrameType, thread: int) -> bool:
+    if thread == threading.get_ident():
+        return frame in own_frames()
+    # In one go: a generator that has yielded meanwhile has lost its callers.
+    return any(each is frame for each, _, _ in uninterrupted(stack_reader(thread)))
 
 
 def own_frames() -> Iterator[FrameType]:

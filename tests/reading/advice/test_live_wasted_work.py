@@ -1,5 +1,6 @@
 """Real fits whose work is wasted, or only seems so, and gains that are measured inside the job."""
 
+import gc
 import time
 
 import keras
@@ -13,7 +14,7 @@ from profcb.reading.analysis.analyze import record_at
 from profcb.recording.engine.origins import things_of
 from profcb.recording.frameworks.interface import Workload
 from profcb.recording.frameworks.tensorflow import TENSORFLOW
-from tests.support import models
+from tests.support import models, processes
 from tests.support.reports import finding
 
 rng = np.random.default_rng(0)
@@ -113,6 +114,20 @@ def test_an_error_in_a_batch_that_is_drawn_ahead_comes_at_its_own_step(logs):
     with pytest.raises(tf.errors.InvalidArgumentError):
         loop(logs, slow_pipeline(fails_at=15), seen := [])
     assert seen == [*range(15)]
+
+
+def test_an_iterator_whose_end_is_drawn_ahead_is_freed_with_no_collection(logs):
+    def iterators():
+        return {id(each) for each in gc.get_objects() if issubclass(type(each), tf.data.Iterator)}
+
+    gc.disable()
+    try:
+        before = iterators()
+        loop(logs, slow_pipeline().take(19), [])
+        processes.wait_until(lambda: iterators() == before, seconds=5)  # a sample may be under way
+    finally:
+        gc.enable()
+    assert record_at(str(logs)).loop.input_share is not None
 
 
 def test_another_dataset_of_the_same_loop_is_not_drawn_ahead(logs):

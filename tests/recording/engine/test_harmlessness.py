@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 import time
+import weakref
 
 import keras
 import pytest
@@ -13,7 +14,8 @@ import tensorflow as tf
 import profcb
 from profcb.recording.engine.captures import Capture
 from profcb.recording.hooks.keras.batches import Batches
-from tests.support import models
+from profcb.tuning.doubts import others_running
+from tests.support import models, processes
 from tests.support.models import captured, dataset, dense_model, fit, run_steps, span
 from tests.support.oracle import marked_steps, trace_files
 
@@ -28,6 +30,63 @@ def test_no_collection_can_start_while_stacks_are_read(logs, monkeypatch, collec
     try:
         fit(dense_model(keras), dataset(4), slow, profcb.ProfileBatch(logs, (2, 4)))
         assert (states, gc.isenabled()) == ({False}, collecting)
+    finally:
+        gc.enable()
+
+
+def fit_with_slow_steps(logs):
+    slow = models.hook(keras, on_train_batch_end=lambda _: time.sleep(0.1))
+    fit(dense_model(keras), dataset(5), slow, profcb.ProfileBatch(logs, (2, 4), verbose=False))
+
+
+def fit_with_a_block_in_its_window(logs):
+    def profile_a_block(batch):
+        if batch == 1:
+            with profcb.profile(logs):
+                pass
+
+    inner = models.hook(keras, on_train_batch_end=profile_a_block)
+    fit(dense_model(keras), dataset(5), inner, profcb.ProfileBatch(logs, (2, 4), verbose=False))
+
+
+def loop_with_slow_steps(logs):
+    with profcb.Profiler(logs, (2, 4), verbose=False) as profiler:
+        run_steps(profiler, 5, lambda _: time.sleep(0.1))
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        fit_with_slow_steps,
+        fit_with_a_block_in_its_window,
+        loop_with_slow_steps,
+        lambda logs: others_running(),
+    ],
+)
+def test_a_functions_variables_are_freed_as_it_returns(logs, train):
+    """A frame in a cycle keeps tensors, and an iterator that is freed late stalls the job."""
+
+    def job():
+        variable = set()
+        train(logs)
+        return weakref.ref(variable)
+
+    gc.disable()
+    try:
+        freed = job()
+        processes.wait_until(lambda: freed() is None, seconds=5)  # a sample may be under way
+    finally:
+        gc.enable()
+
+
+def test_a_bot_is_freed_as_it_is_dropped(logs, make_bot):
+    gc.disable()
+    try:
+        bot = make_bot(keras, callbacks=[profcb.bot.ProfilerHook(logs, 2)])
+        bot.train(checkpoint_interval=9, n_steps=3)
+        freed = weakref.ref(bot)
+        del bot
+        processes.wait_until(lambda: freed() is None, seconds=5)
     finally:
         gc.enable()
 
