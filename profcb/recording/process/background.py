@@ -41,11 +41,21 @@ class Background:
 
     def uninterrupted(self, job: Callable[[], None]) -> None:
         """Run a job to its end, even if a signal handler raises. Those run on the main thread."""
-        if threading.current_thread() is threading.main_thread():
-            self.submit(job, delay=0).result()
-        else:
+        if threading.current_thread() is not threading.main_thread():
             self.wait()
             job()
+            return
+        errors: list[BaseException] = []  # kept in the future, one would keep the job's frames
+
+        def run() -> None:
+            try:
+                job()
+            except BaseException as error:
+                errors.append(error)
+
+        self.submit(run, delay=0).result()
+        if errors:
+            raise errors.pop()
 
     @property
     def busy(self) -> bool:

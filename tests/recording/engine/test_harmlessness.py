@@ -49,6 +49,11 @@ def fit_with_a_block_in_its_window(logs):
     fit(dense_model(keras), dataset(5), inner, profcb.ProfileBatch(logs, (2, 4), verbose=False))
 
 
+def fit_beside_another_profiler(logs):
+    with tf.profiler.experimental.Profile(str(logs)):
+        fit(dense_model(keras), dataset(3), profcb.ProfileBatch(logs, 2, verbose=False))
+
+
 def loop_with_slow_steps(logs):
     with profcb.Profiler(logs, (2, 4), verbose=False) as profiler:
         run_steps(profiler, 5, lambda _: time.sleep(0.1))
@@ -59,6 +64,7 @@ def loop_with_slow_steps(logs):
     [
         fit_with_slow_steps,
         fit_with_a_block_in_its_window,
+        fit_beside_another_profiler,
         loop_with_slow_steps,
         lambda logs: others_running(),
     ],
