@@ -54,9 +54,10 @@ def earlier_files_leave_nothing_to_collect():
 
 
 @pytest.fixture(autouse=True)
-def a_timed_test_frees_no_garbage_of_an_earlier_one(request):
-    """Freeing what a `fit` left can take seconds."""
-    if request.node.get_closest_marker("long"):
+def a_test_frees_its_own_garbage(request):
+    """Keras leaves some iterators in cycles. The older one is, the longer freeing it waits."""
+    yield
+    if "tensorflow" in sys.modules and not rooms.only_reads(request.path):
         gc.collect()
 
 

@@ -43,6 +43,7 @@ with profcb.Profiler(sys.argv[3]) as profiler:
 """
 
 
+@pytest.mark.long
 def test_data_parallel_gives_replicas_and_collectives(keras, tmp_path, logs):
     (tmp_path / "train.py").write_text(DATA_PARALLEL)
     env = CPU | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}

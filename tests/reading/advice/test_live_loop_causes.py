@@ -123,6 +123,7 @@ def test_a_datasets_own_hook_is_named_and_the_epochs_are_not_blamed(logs):
     assert report.findings[0].subject.startswith("Rows.on_epoch_end (")
 
 
+@pytest.mark.long
 def test_validation_one_example_at_a_time_is_told_to_use_batches(logs):
     x, y = (np.repeat(each.numpy()[:1], 1500, 0) for each in (X, Y))
     report = fit(logs, x, y, batch_size=100, validation_data=(x, y), validation_batch_size=1)

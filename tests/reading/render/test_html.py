@@ -20,21 +20,34 @@ def browser():
         yield browser
 
 
+@pytest.fixture(scope="module")
+def page(browser):
+    """One for all tests, since a new one takes a second."""
+    return browser.new_page()
+
+
 @pytest.fixture
-def show(browser, cli, tmp_path):
+def show(page, cli, tmp_path):
     """Opens what a command writes, and fails on any request or script error."""
     surprises, path = [], tmp_path / "page.html"
+    listeners = {
+        "request": lambda r: r.url == path.as_uri() or surprises.append(r.url),
+        "pageerror": lambda error: surprises.append(error),
+        "console": lambda message: surprises.append(message),
+    }
 
-    def open_page(*command, **options):
+    def open_page(*command, color_scheme="light", viewport=None):
         assert cli(*command, "-o", path).returncode == 0
-        page = browser.new_page(**options)
-        page.on("request", lambda r: r.url == path.as_uri() or surprises.append(r.url))
-        page.on("pageerror", surprises.append)
-        page.on("console", surprises.append)
+        page.emulate_media(color_scheme=color_scheme)
+        page.set_viewport_size(viewport or {"width": 1280, "height": 720})
         page.goto(path.as_uri())
         return page
 
+    for event, listener in listeners.items():
+        page.on(event, listener)
     yield open_page
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert surprises == []
 
 

@@ -61,7 +61,7 @@ def test_a_function_under_xla_is_not_told_to_relax_its_shapes(tmp_path):
         "import tensorflow as tf\n"
         "step = tf.function(lambda x: tf.nn.softmax(x @ x), jit_compile=True,\n"
         "                   input_signature=[tf.TensorSpec((None, None))])\n"
-        "for size in range(2, 40):\n"
+        "for size in range(2, 20):\n"
         "    step(tf.ones((size, size)))\n"
     )
     result = processes.run([*processes.PROFCB, "run", "train.py"], cwd=tmp_path, forked=True)

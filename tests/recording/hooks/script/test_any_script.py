@@ -50,6 +50,7 @@ def test_calls_from_one_line_are_one_row_and_one_answer(ran):
     assert report.run.parts_s["outside"] > 1  # which importing TensorFlow takes at the least
 
 
+@pytest.mark.long
 def test_a_hooks_own_calls_are_its_time_and_explain_it(ran):
     report = report_of(ran, "predict_in_a_hook")
     assert calls(report) == [("fit", 1), ("predict", 30)]
