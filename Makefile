@@ -19,8 +19,9 @@ demo: $(VENV)/demo.installed
 test: $(VENV)/dev.installed $(JAX_VENV)/jax.installed
 	$(if $(ARGS),$(BIN)/pytest $(ARGS),$(MAKE) --jobs 2 --keep-going --output-sync quick-tensorflow quick-jax)
 
+# Three workers keep two cores busy, since many tests sleep.
 quick-tensorflow:
-	$(BIN)/pytest -m "not long" --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m "not long" --numprocesses 3 --dist loadfile
 
 quick-jax:
 	$(JAX_PYTEST) -m "not long"
