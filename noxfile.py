@@ -48,7 +48,7 @@ def tests(session: nox.Session, packages: list[str]) -> None:
     """The whole suite on one TensorFlow."""
     session.install("--editable", ".[tensorflow,test]", *packages)
     # The long tests need the machine to themselves.
-    parts = [["-m", "not long", "--numprocesses=2", "--dist=loadfile"], ["-m", "long"]]
+    parts = [["-m", "not long", "--numprocesses=3", "--dist=loadfile"], ["-m", "long"]]
     if session.name.endswith("(colab)"):
         parts.append(["--xla", *UNDER_XLA])
     failed = []

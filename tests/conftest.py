@@ -1,4 +1,5 @@
 import builtins
+import fcntl
 import gc
 import importlib
 import importlib.util
@@ -181,9 +182,16 @@ def profiler_is_left_free(request):
 
 @pytest.fixture(scope="session")
 def shared_captures(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shared_captures")
-    result = processes.run(processes.script("shared_captures", folder), forked=True)
-    assert result.returncode == 0, result.stderr
+    """The first worker that needs them makes them for all."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    folder = common / "shared_captures"
+    with open(common / "shared_captures.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done := common / "shared_captures.done").exists():
+            result = processes.run(processes.script("shared_captures", folder), forked=True)
+            assert result.returncode == 0, result.stderr
+            done.touch()
     return folder
 
 

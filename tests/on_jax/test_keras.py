@@ -77,7 +77,9 @@ def test_every_schedule_and_phase_and_the_same_weights(keras, tmp_path, warned):
     assert warned() == []
 
 
-@pytest.mark.parametrize(("stride", "steps"), [(1, span(9, 11)), (4, span(9, 11))])
+@pytest.mark.parametrize(
+    ("stride", "steps"), [pytest.param(1, span(9, 11), marks=pytest.mark.long), (4, span(9, 11))]
+)
 def test_data_of_unknown_length_is_counted(keras, logs, stride, steps):
     callback = profcb.ProfileBatch(logs, (9, 11))
     data = ((X[:4], X[:4]) for _ in range(11))
@@ -178,6 +180,7 @@ def test_compute_goes_to_layers_forward_and_backward(keras, logs, kind):
     assert not any("(" in name for name in ms)
 
 
+@pytest.mark.long
 def test_an_embeddings_update_is_named(keras, logs):
     table = keras.layers.Embedding(200_000, 32, name="table")
     model = keras.Sequential([keras.Input((), dtype="int32"), table, keras.layers.Dense(1)])
@@ -280,6 +283,7 @@ def test_tuning_leaves_a_model_that_was_not_built_as_its_first_fit_would_find_it
     assert tuned.get_weights()[0].tolist() == untouched.get_weights()[0].tolist()
 
 
+@pytest.mark.long
 def test_only_an_lstm_of_a_late_keras_can_fall_off_cudnn(keras):
     options = {"recurrent_dropout": 0.2, "return_sequences": True}
     layers = keras.layers.LSTM(2, name="a", **options), keras.layers.GRU(2, name="b", **options)

@@ -51,6 +51,7 @@ def test_a_fit_that_crashes_gets_a_report_with_no_help(logs):
     assert not profcb.analyze(logs).run.finished
 
 
+@pytest.mark.long
 def test_its_size_is_bounded_over_many_epochs(logs):
     with profcb.Profiler(logs, profcb.on_request(), verbose=False) as profiler:
         for _ in range(20_000):

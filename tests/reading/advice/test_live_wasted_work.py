@@ -47,6 +47,7 @@ def test_no_layer_gets_the_same_input_from_a_loader_that_is_not_known(data, foun
     assert len(things_of(workload, __file__).unlearning) == found
 
 
+@pytest.mark.long
 def test_padding_is_measured_on_the_batches_that_keras_fetches(logs):
     if keras.__version__ < "3.16":
         pytest.skip("this Keras fetches inside its graph")

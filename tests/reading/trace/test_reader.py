@@ -207,7 +207,7 @@ def test_a_gzip_that_swells_past_the_limit_is_refused(tmp_path, monkeypatch, mem
         profcb.analyze(path)
 
 
-@pytest.mark.parametrize("ops", [2**15 - 3, 2**15 + 3])
+@pytest.mark.parametrize("ops", [pytest.param(2**15 - 3, marks=pytest.mark.long), 2**15 + 3])
 def test_ops_keep_their_own_times_around_the_most_names_that_two_bytes_hold(tmp_path, ops):
     trace = BuiltTrace().step(1, 0, 2 * ops)
     lengths = {f"net/op{n}/MatMul": 1 + n % 8 / 8 for n in range(ops)}

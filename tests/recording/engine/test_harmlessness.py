@@ -190,7 +190,9 @@ def test_back_to_back_windows_of_two_profilers_are_both_kept(
 
 
 @pytest.mark.parametrize("call", ["evaluate", "predict", "fit", "crashing"])
-@pytest.mark.parametrize("hook", ["on_epoch_end", "on_train_batch_end"])
+@pytest.mark.parametrize(
+    "hook", [pytest.param("on_epoch_end", marks=pytest.mark.long), "on_train_batch_end"]
+)
 def test_a_call_nested_in_fit_leaves_the_fits_profiling_alone(logs, any_keras, call, hook):
     model, other = dense_model(any_keras), dense_model(any_keras)
     callback = profcb.ProfileBatch(logs, (3, 7))

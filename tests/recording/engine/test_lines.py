@@ -68,10 +68,10 @@ def test_an_op_goes_to_its_line_in_a_layer_of_ones_own(any_keras, logs):
 
 def test_a_built_in_layer_and_a_stage_are_found_in_the_source(any_keras, logs):
     data = tf.data.Dataset.range(10**9)
-    data = data.filter(lambda n: n % 2000 == 0)  # drops most
+    data = data.filter(lambda n: n % 500 == 0)  # drops most
     data = data.map(lambda n: (tf.ones((48, 48, 32)), 1.0)).batch(4)
     x = images = any_keras.Input((48, 48, 32))
-    x = any_keras.layers.Conv2D(128, 7)(x)  # the wide one
+    x = any_keras.layers.Conv2D(64, 7)(x)  # the wide one
     x = any_keras.layers.Conv2D(1, 1)(x)
     model = any_keras.Model(images, any_keras.layers.GlobalAveragePooling2D()(x))
     model.compile("sgd", "mse")
