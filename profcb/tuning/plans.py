@@ -62,9 +62,10 @@ class Applier:
                 ) from None
             said = f"a later fit runs without {self._name}: {one_line(error)}"
             self._warnings.once(said, said)
-            return fit(model, **arguments)
-        with change:
-            return fit(model, **change.arguments)
+        else:
+            with change:
+                return fit(model, **change.arguments)
+        return fit(model, **arguments)  # outside the handler, so its errors are not chained to ours
 
     def _for(self, job: Job) -> OneFit:
         if self.fits == 1:

@@ -314,6 +314,15 @@ def test_a_later_fit_of_another_model_is_left_alone(warned):
     assert "not like that of the first fit" in warned()[0]
 
 
+def test_the_error_of_a_fit_that_is_left_alone_is_not_chained_to_the_reason():
+    fit, data = under({"prefetch": True}), models.dataset(2)
+    fit(model := models.dense_model(keras), x=data)
+    fails = models.hook(keras, on_epoch_begin=lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as raised:
+        fit(model, x=(models.arrays(1) for _ in range(9)), callbacks=[fails])
+    assert raised.value.__context__ is None
+
+
 def test_xla_is_refused_for_a_model_whose_own_code_draws():
     noise = keras.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x)), output_shape=(8,))
     model = keras.Sequential([keras.Input((8,)), noise, keras.layers.Dense(1)])
