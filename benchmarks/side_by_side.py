@@ -1,8 +1,7 @@
 """What `profcb run` costs whole scripts that keep all of their cores busy. Linux only.
 
 A shared machine's speed drifts by more than the cost. So both runs go at once, each on half of
-the cores, and swap halves all the while. profcb's threads get no core of their own. Its helper
-is no child of the job, so it stays on the half where it began, and may slow either run.
+the cores, and swap halves all the while. profcb's threads and its helper get no core of their own.
 
 N       rounds (default 3)
 ONLY    a regular expression for the names of scripts
@@ -37,10 +36,11 @@ STEADY_HEAP = {
 LONGER = 5
 
 
-def pin(pid: int, cores: list[int]) -> None:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for process in [root := psutil.Process(pid), *root.children(recursive=True)]:
-            for thread in process.threads():
+def pin(session: int, cores: list[int]) -> None:
+    """profcb's helper is no child of the job, but it stays in the job's session."""
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+            for thread in psutil.Process(pid).threads() if os.getsid(pid) == session else ():
                 with contextlib.suppress(ProcessLookupError):
                     os.sched_setaffinity(thread.id, cores)
 
@@ -48,7 +48,11 @@ def pin(pid: int, cores: list[int]) -> None:
 def start(command: list[str], cores: list[int], folder: str) -> subprocess.Popen[str]:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     return processes.start(
-        command, cwd=folder, preexec_fn=lambda: os.sched_setaffinity(0, cores), **quiet
+        command,
+        cwd=folder,
+        start_new_session=True,
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+        **quiet,
     )
 
 
