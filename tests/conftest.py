@@ -3,6 +3,7 @@ import fcntl
 import gc
 import importlib
 import importlib.util
+import json
 import os
 import subprocess
 import sys
@@ -199,6 +200,12 @@ def shared_captures(tmp_path_factory):
 def slow_fit(shared_captures):
     """The log folder of a `fit` whose steps 4 to 8 wait about 40 ms each for `slow_load`."""
     return shared_captures / "slow_fit"
+
+
+@pytest.fixture(scope="session")
+def slow_fit_ms(shared_captures):
+    """Each step of `slow_fit` by its number, as a callback's clock timed it."""
+    return dict(enumerate(json.loads((shared_captures / "slow_fit.json").read_text()), 1))
 
 
 @pytest.fixture(scope="session")

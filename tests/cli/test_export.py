@@ -8,7 +8,7 @@ from tests.support.oracle import raw_events
 from tests.support.reports import ODD_NAMES
 
 
-def test_every_event_is_exported_on_a_named_thread(cli, slow_fit, tmp_path):
+def test_every_event_is_exported_on_a_named_thread(cli, slow_fit, slow_fit_ms, tmp_path):
     cli("export", slow_fit, "-o", path := tmp_path / "trace.json.gz")
     events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
     threads = {
@@ -17,7 +17,7 @@ def test_every_event_is_exported_on_a_named_thread(cli, slow_fit, tmp_path):
     timed = [event for event in events if event["ph"] == "X"]
     steps = [event for event in timed if threads[event["pid"], event["tid"]] == "steps"]
     assert [step["name"] for step in steps] == [f"train {n}" for n in range(4, 9)]
-    assert steps[1]["dur"] == pytest.approx(44_000, rel=0.3)
+    assert steps[1]["dur"] == pytest.approx(1000 * slow_fit_ms[5], rel=0.3)
     assert len(timed) - len(steps) == len(list(raw_events(slow_fit)))
     assert not any("__inference" in event["name"] for event in timed)
 

@@ -64,8 +64,17 @@ def fit(log_dir, model, data, after=None):
 
 
 def fit_with_slow_input(log_dir, seconds):
+    """Returns the milliseconds of each step, which a busy machine makes longer than planted."""
     data = models.delayed(models.dataset(10), seconds) if seconds else models.dataset(10)
-    models.fit(models.dense_model(keras), data, profcb.ProfileBatch(log_dir, (4, 8), verbose=False))
+    begins, ends = [], []
+    stamps = models.hook(
+        keras,
+        on_train_batch_begin=lambda _: begins.append(time.perf_counter()),
+        on_train_batch_end=lambda _: ends.append(time.perf_counter()),
+    )
+    profiler = profcb.ProfileBatch(log_dir, (4, 8), verbose=False)
+    models.fit(models.dense_model(keras), data, profiler, stamps)
+    return [1000 * (end - begin) for begin, end in zip(begins, ends, strict=True)]
 
 
 def _batches(seconds=0):

@@ -154,10 +154,12 @@ def test_a_built_in_callback_is_named(logs, tmp_path):
     )
 
 
-def test_both_the_profiled_and_the_unprofiled_time_are_shown(slow_fit):
+def test_both_the_profiled_and_the_unprofiled_time_are_shown(slow_fit, slow_fit_ms):
     report = profcb.analyze(slow_fit)
     ordinary_ms = report.run.ordinary_steps.median_ms
-    assert (report.unprofiled_step_ms, ordinary_ms) == pytest.approx((43, 43), rel=0.25)
+    shorter, longer = sorted([slow_fit_ms[2], slow_fit_ms[3]])
+    assert report.unprofiled_step_ms == pytest.approx((shorter + longer) / 2, rel=0.25)
+    assert 0.75 * shorter < ordinary_ms < 1.25 * longer
     assert f"({ordinary_ms:.1f} without the profiler)" in str(report)
 
 

@@ -59,10 +59,12 @@ def test_a_comparison_names_its_runs(cli, slow_fit, fast_fit):
     assert f"Before: `{slow_fit}`" in text and f"After: `{fast_fit}`" in text
 
 
-def test_metrics_are_flat_numbers_with_names_that_trackers_take(slow_fit):
+def test_metrics_are_flat_numbers_with_names_that_trackers_take(slow_fit, slow_fit_ms):
     metrics = profcb.analyze(slow_fit).metrics()
     assert all(re.fullmatch(r"profcb/[\w/]+", k) and type(v) is float for k, v in metrics.items())
-    assert metrics["profcb/step_ms"] == pytest.approx(43, rel=0.3)  # its loader sleeps for 40
+    assert metrics["profcb/step_ms"] == pytest.approx(
+        (slow_fit_ms[2] + slow_fit_ms[3]) / 2, rel=0.3
+    )
     assert "profcb/gpu_busy_share" not in metrics
 
 

@@ -75,11 +75,12 @@ def test_keras_alone_still_marks_no_usable_steps(logs):
     assert profcb.analyze(logs).step_time_ms.median == pytest.approx(53, rel=0.2)
 
 
-def test_plain_tensorboard_gets_the_summary_and_the_breakdown(slow_fit):
+def test_plain_tensorboard_gets_the_summary_and_the_breakdown(slow_fit, slow_fit_ms):
     events = EventAccumulator(str(slow_fit / "profcb")).Reload()
     (waited,) = events.Scalars("profcb/breakdown_ms/input")
-    assert waited.step == 4 and waited.value == pytest.approx(42, rel=0.25)
-    assert events.Scalars("profcb/clock/median_ms")[-1].value == pytest.approx(43, rel=0.25)
+    assert waited.step == 4 and 36 < waited.value < np.mean([slow_fit_ms[n] for n in range(4, 9)])
+    shorter, longer = sorted([slow_fit_ms[2], slow_fit_ms[3]])
+    assert 0.75 * shorter < events.Scalars("profcb/clock/median_ms")[-1].value < 1.25 * longer
     text = tf.make_ndarray(events.Tensors("profcb/summary")[0].tensor_proto).item().decode()
     assert "Input-bound" in text and re.search(r"parts: input \d+%", text)
 
