@@ -41,7 +41,8 @@ def test_a_report_holds_what_a_colleague_needs(cli, slow_fit, tmp_path):
     text, report = (tmp_path / "answer.md").read_text(), profcb.analyze(slow_fit)
     assert text == cli("report", slow_fit, "--format", "markdown").stdout
     assert f"`{report.run.command}`" in text and f"TensorFlow {report.setup.tensorflow}" in text
-    assert report.lines[0].code in text and report.findings[0].fix in text
+    costliest = next(row for row in report.lines if row.file)  # in so short a run, profcb may lead
+    assert costliest.code in text and report.findings[0].fix in text
 
 
 def test_many_findings_and_notes_still_make_sixty_lines(slow_fit, fast_fit):
