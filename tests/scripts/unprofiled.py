@@ -54,9 +54,15 @@ def invisible():
         model = build()
     for _ in range(30):
         model.train_on_batch(X, Y)
-    freed, deadline = weakref.ref(model), time.monotonic() + 30
+    freed = weakref.ref(model)
     del model
-    while freed() is not None:  # the capture is analysed beside the script
+    wait_until_gone(freed)
+
+
+def wait_until_gone(model):
+    """A stack may just be sampled, or a capture analysed, beside the script."""
+    deadline = time.monotonic() + 30
+    while model() is not None:
         assert time.monotonic() < deadline, "the model is kept"
         gc.collect()
 
@@ -93,8 +99,7 @@ def rebuilt():
         (model := build()).fit(X, Y, verbose=0)
     last = weakref.ref(model)
     del model
-    gc.collect()
-    assert last() is None, "the model is kept alive"
+    wait_until_gone(last)
 
 
 def custom_loop():
