@@ -87,6 +87,14 @@ def any_keras(request):
 
 
 @pytest.fixture
+def no_collection():
+    """What a cycle holds then stays."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.fixture
 def logs(tmp_path):
     return tmp_path / "logs"
 

@@ -117,17 +117,13 @@ def test_an_error_in_a_batch_that_is_drawn_ahead_comes_at_its_own_step(logs):
     assert seen == [*range(15)]
 
 
-def test_an_iterator_whose_end_is_drawn_ahead_is_freed_with_no_collection(logs):
+def test_an_iterator_whose_end_is_drawn_ahead_is_freed_with_no_collection(logs, no_collection):
     def iterators():
         return {id(each) for each in gc.get_objects() if issubclass(type(each), tf.data.Iterator)}
 
-    gc.disable()
-    try:
-        before = iterators()
-        loop(logs, slow_pipeline().take(19), [])
-        processes.wait_until(lambda: iterators() == before, seconds=5)  # a sample may be under way
-    finally:
-        gc.enable()
+    before = iterators()
+    loop(logs, slow_pipeline().take(19), [])
+    processes.wait_until(lambda: iterators() == before, seconds=5)  # a sample may be under way
     assert record_at(str(logs)).loop.input_share is not None
 
 

@@ -69,7 +69,7 @@ def loop_with_slow_steps(logs):
         lambda logs: others_running(),
     ],
 )
-def test_a_functions_variables_are_freed_as_it_returns(logs, train):
+def test_a_functions_variables_are_freed_as_it_returns(logs, no_collection, train):
     """A frame in a cycle keeps tensors, and an iterator that is freed late stalls the job."""
 
     def job():
@@ -77,24 +77,16 @@ def test_a_functions_variables_are_freed_as_it_returns(logs, train):
         train(logs)
         return weakref.ref(variable)
 
-    gc.disable()
-    try:
-        freed = job()
-        processes.wait_until(lambda: freed() is None, seconds=5)  # a sample may be under way
-    finally:
-        gc.enable()
+    freed = job()
+    processes.wait_until(lambda: freed() is None, seconds=5)  # a sample may be under way
 
 
-def test_a_bot_is_freed_as_it_is_dropped(logs, make_bot):
-    gc.disable()
-    try:
-        bot = make_bot(keras, callbacks=[profcb.bot.ProfilerHook(logs, 2)])
-        bot.train(checkpoint_interval=9, n_steps=3)
-        freed = weakref.ref(bot)
-        del bot
-        processes.wait_until(lambda: freed() is None, seconds=5)
-    finally:
-        gc.enable()
+def test_a_bot_is_freed_as_it_is_dropped(logs, no_collection, make_bot):
+    bot = make_bot(keras, callbacks=[profcb.bot.ProfilerHook(logs, 2)])
+    bot.train(checkpoint_interval=9, n_steps=3)
+    freed = weakref.ref(bot)
+    del bot
+    processes.wait_until(lambda: freed() is None, seconds=5)
 
 
 @pytest.mark.parametrize("used", [False, True])
