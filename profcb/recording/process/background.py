@@ -1,5 +1,6 @@
 """Work that runs in order, off the training thread."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -20,16 +21,13 @@ class Background:
         earlier, done = self._latest, Future[None]()
 
         def run() -> None:
-            try:
+            with contextlib.suppress(BaseException):  # it is for the job to tell of its failure
                 if delay:
                     time.sleep(delay)
                 if earlier:
-                    earlier.exception()
+                    earlier.result()
                 job()
-            except BaseException as error:
-                done.set_exception(error)
-            else:
-                done.set_result(None)
+            done.set_result(None)
 
         thread = threading.Thread(target=run, name="profcb-writer", daemon=False)
         self._latest = done
@@ -63,4 +61,4 @@ class Background:
 
     def wait(self) -> None:
         if self._latest:
-            self._latest.exception()
+            self._latest.result()
