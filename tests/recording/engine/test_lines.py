@@ -78,6 +78,7 @@ def test_a_built_in_layer_and_a_stage_are_found_in_the_source(any_keras, logs):
     callback = profcb.ProfileBatch(logs, (4, 6), verbose=False)
     options = tf.data.Options()
     options.autotune.enabled = False  # so nothing is prefetched
+    options.experimental_optimization.map_and_batch_fusion = False  # which works ahead too
     model.fit(data.with_options(options), steps_per_epoch=8, verbose=0, callbacks=[callback])
     assert costliest(logs, "compute").line == line("the wide one")
     assert costliest(logs, "input").line == line("drops most")
