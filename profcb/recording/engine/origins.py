@@ -14,7 +14,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from profcb.recording.account.events import CodeLine
 from profcb.recording.engine.blame import COMPREHENSIONS, Blamer, is_the_users_file
@@ -62,7 +62,7 @@ def _note(known: dict[int, Any], made: object, blamer: Blamer) -> None:
 class Thing(NamedTuple):
     """What the source must be searched for."""
 
-    called: str  # the last word of the call that makes one
+    called: str  # the last word of the call that makes one, after a dot if that is a method
     name: str = ""
     noted: CodeLine | None = None
     is_built_in: bool = True
@@ -98,11 +98,11 @@ def things_of(workload: Workload, file: str) -> Things:
             path: _thing(_layers, each, type(each).__name__, each.name)
             for path, each in layers.items()
         },
-        [_thing(_stages, each, _method_of(each)) for each in pipeline.stages_of(data)]
+        [_thing(_stages, each, f".{_method_of(each)}") for each in pipeline.stages_of(data)]
         if has_stages
         else [],
         dict(kinds),
-        {owner: Thing(type(each).__name__) for owner, each in owners.items() if each is not None},
+        {owner: Thing(_class_of(each)) for owner, each in owners.items() if each is not None},
         {},
         tuple(_before_learning(model)) if workload.trains and is_known else (),
     )
@@ -135,9 +135,18 @@ def _thing(known: dict[int, Any], made: object, called: str, name: str = "") -> 
     return Thing(called, name, known.get(id(made), (None, None))[1], is_built_in)
 
 
+def _class_of(made: object) -> str:
+    """A loss may be a string, a list or a function, and no call of those classes has made it."""
+    kind = type(made)
+    return "" if kind.__module__ in sys.stdlib_module_names else kind.__name__
+
+
 def _method_of(stage: object) -> str:
     kind = pipeline.kind_of(stage)
     return _METHODS.get(kind) or re.sub(r"(?<=[a-z])([A-Z])", r"_\1", kind).lower()
+
+
+_Callee: TypeAlias = ast.Name | ast.Attribute
 
 
 class _Call(NamedTuple):
@@ -147,20 +156,32 @@ class _Call(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _calls_in(file: str, source: str) -> list[tuple[str, _Call]]:
+def _calls_and_imports(file: str, source: str) -> tuple[list[tuple[_Callee, _Call]], set[str]]:
     try:
-        return list(_walk(ast.parse(source), file, ()))
+        tree = ast.parse(source)
+        calls = list(_walk(tree, file, ()))
     except (SyntaxError, ValueError, RecursionError):
-        return []
+        return [], set()
+    imports = (
+        each for node in ast.walk(tree) if isinstance(node, ast.Import) for each in node.names
+    )
+    return calls, {each.asname or each.name.partition(".")[0] for each in imports}
 
 
-def _walk(node: ast.AST, file: str, scope: tuple[str, ...]) -> Iterator[tuple[str, _Call]]:
+def _is_module(node: ast.expr, imported: set[str]) -> bool:
+    """As `np.random` is, and `tf.data.Dataset` is not."""
+    if isinstance(node, ast.Attribute):
+        return node.attr.islower() and _is_module(node.value, imported)
+    return isinstance(node, ast.Name) and node.id in imported
+
+
+def _walk(node: ast.AST, file: str, scope: tuple[str, ...]) -> Iterator[tuple[_Callee, _Call]]:
     if isinstance(node, ast.Call) and isinstance(word := node.func, (ast.Name, ast.Attribute)):
         names = (each.value for each in node.keywords if each.arg == "name")
         line = CodeLine(".".join(scope[-2:]) or "<module>", file, word.end_lineno or 0)
         name = getattr(next(names, None), "value", None)
         call = _Call(line, word.end_col_offset or 0, name if isinstance(name, str) else None)
-        yield word.id if isinstance(word, ast.Name) else word.attr, call
+        yield word, call
     elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
         scope = (*scope, node.name)
     for child in ast.iter_child_nodes(node):
@@ -172,9 +193,13 @@ class Calls:
 
     def __init__(self, sources: dict[str, str]) -> None:
         self._calls: defaultdict[str, list[_Call]] = defaultdict(list)
-        for file, source in sources.items():
-            for called, call in _calls_in(file, source):
-                self._calls[called].append(call)
+        parsed = [_calls_and_imports(file, source) for file, source in sources.items()]
+        imported = {name for _, names in parsed for name in names}  # maybe in another cell
+        for callee, call in (each for calls, _ in parsed for each in calls):
+            word = callee.id if isinstance(callee, ast.Name) else callee.attr
+            self._calls[word].append(call)
+            if isinstance(callee, ast.Attribute) and not _is_module(callee.value, imported):
+                self._calls[f".{word}"].append(call)  # which `map` and `re.compile` are not
 
     def only(self, called: str) -> CodeLine | None:
         lines = {call.line for call in self._calls[called]}
@@ -184,10 +209,9 @@ class Calls:
         """For things in the order in which they were made. What is in doubt gets no line."""
         found = [each.noted or self._named(each) for each in things]
         for called in {each.called for each in things}:
-            places = [
-                at for at, each in enumerate(things) if each.called == called and not found[at]
-            ]
-            calls = sorted(call for call in self._calls[called] if call.line not in found)
+            alike = [at for at, each in enumerate(things) if each.called == called]
+            places, taken = [at for at in alike if not found[at]], {found[at] for at in alike}
+            calls = sorted(call for call in self._calls[called] if call.line not in taken)
             # With as many calls as things, in one function, each call has made one.
             if len(calls) == len(places) and len({call.line[:2] for call in calls}) == 1:
                 for at, call in zip(places, calls, strict=True):

@@ -55,7 +55,7 @@ def step_shares(
         _shares(_input(timeline, report, things, calls)),
         waiting / (working + launching + waiting or 1),
         held_up / (sum(parts.values()) or 1),
-        calls.only("compile"),
+        calls.only(".compile"),
     )
 
 
@@ -74,7 +74,7 @@ class _Builders:
         lines = calls.lines_of([things.layers[path] for path in paths])
         self._layers = {p: (things.layers[p], line) for p, line in zip(paths, lines, strict=True)}
         self._owners = {
-            owner: calls.only(thing.called) or calls.only("compile")
+            owner: calls.only(thing.called) or calls.only(".compile")
             for owner, thing in things.owners.items()
         }
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import runpy
 import signal
 import sys
 import threading
@@ -16,7 +17,7 @@ import profcb
 from profcb.reading.timeline.timeline import Timeline
 from profcb.reading.trace.reader import read_trace
 from profcb.recording import frameworks
-from profcb.recording.engine.origins import Calls, Thing
+from profcb.recording.engine.origins import Calls, Thing, things_of
 from profcb.recording.engine.step_shares import step_shares
 from profcb.recording.frameworks.interface import Workload
 from profcb.store.manifest import Manifest
@@ -233,6 +234,58 @@ def test_long_strings_and_comments_are_cut(written, kept):
 def test_a_search_of_the_source_gives_no_line_that_is_in_doubt(source, names, lines):
     found = Calls({"job.py": source}).lines_of([Thing("Dense", name) for name in names])
     assert [each and each.line for each in found] == lines
+
+
+def test_things_that_are_made_on_one_line_all_get_it():
+    things = [Thing("Conv2D", "conv2d"), Thing("Flatten", "flatten"), Thing("Dense", "head")]
+    calls = Calls({"job.py": "layers = [Conv2D(1, 1), Flatten(), Dense(1, name='head')]"})
+    assert [each.line for each in calls.lines_of(things)] == [1, 1, 1]
+
+
+NAMESAKES = """
+import re, random, functools, numpy as np, tensorflow as tf
+pattern, name, sizes = re.compile("a"), str(1), dict(a=1)
+step, scaled = tf.function(abs), functools.partial(abs)
+random.shuffle(list(map(abs, range(3))))
+np.repeat(tf.range(3), 2)
+"""
+
+
+def test_a_stage_is_not_taken_for_a_function_of_its_name():
+    data = tf.data.Dataset.range(9).map(abs).shuffle(3).repeat(2)
+    stages = things_of(Workload(frameworks.named("tensorflow"), dataset=data), "").stages
+    assert Calls({"job.py": NAMESAKES}).lines_of(stages) == [None] * 4
+
+    cell = "data = tf.data.Dataset.range(9)\ndata = data.map(abs)\ndata.shuffle(3).repeat(2)"
+    found = Calls({"job.py": NAMESAKES, "cell": cell}).lines_of(stages[::-1])
+    assert [(each.file, each.line) for each in found] == [("cell", n) for n in (1, 2, 3, 3)]
+
+
+FIT_WITH_A_LOSS = """import keras, profcb
+def mse(labels, outputs): return keras.losses.mean_squared_error(labels, outputs)
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8192)])
+model.compile("sgd", {loss})
+callback = profcb.ProfileBatch(logs, (3, 4), verbose=False)
+model.fit(np.ones((20480, 1)), np.ones((20480, 1)), 1024, verbose=0, callbacks=[callback])
+"""
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "'mse'",
+        pytest.param("keras.losses.mean_squared_error", marks=pytest.mark.long),
+        pytest.param("functools.partial(mse)", marks=pytest.mark.long),
+    ],
+)
+def test_a_loss_without_a_class_goes_to_the_models_compile(loss, tmp_path, logs):
+    text = NAMESAKES + FIT_WITH_A_LOSS.format(loss=loss)
+    (script := tmp_path / "job.py").write_text(text)
+    runpy.run_path(str(script), {"logs": logs})
+    rows = [row for row in profcb.analyze(logs).lines if row.file == str(script)]
+    computing = {row.line for row in rows if row.parts_s["compute"]}
+    assert number_of("model.compile(", script) in computing
+    assert min(computing) > NAMESAKES.count("\n")
 
 
 def test_a_line_that_lets_go_of_the_gil_for_an_instant_does_not_keep_the_sampler_out(logs):
