@@ -14,10 +14,11 @@ import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from profcb.recording.account.events import CodeLine
 from profcb.recording.engine.blame import COMPREHENSIONS, Blamer, is_the_users_file
+from profcb.recording.engine.source_code import called_name, root_and_attributes
 from profcb.recording.frameworks import keras_internals, pipeline
 from profcb.recording.frameworks.interception import wrap_method
 from profcb.recording.frameworks.interface import Workload
@@ -146,9 +147,6 @@ def _method_of(stage: object) -> str:
     return _METHODS.get(kind) or re.sub(r"(?<=[a-z])([A-Z])", r"_\1", kind).lower()
 
 
-_Callee: TypeAlias = ast.Name | ast.Attribute
-
-
 class _Call(NamedTuple):
     line: CodeLine
     column: int
@@ -156,7 +154,7 @@ class _Call(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _calls_and_imports(file: str, source: str) -> tuple[list[tuple[_Callee, _Call]], set[str]]:
+def _calls_and_imports(file: str, source: str) -> tuple[list[tuple[ast.Call, _Call]], set[str]]:
     try:
         tree = ast.parse(source)
         calls = list(_walk(tree, file, ()))
@@ -168,20 +166,20 @@ def _calls_and_imports(file: str, source: str) -> tuple[list[tuple[_Callee, _Cal
     return calls, {each.asname or each.name.partition(".")[0] for each in imports}
 
 
-def _is_module(node: ast.expr, imported: set[str]) -> bool:
-    """As `np.random` is, and `tf.data.Dataset` is not."""
-    if isinstance(node, ast.Attribute):
-        return node.attr.islower() and _is_module(node.value, imported)
-    return isinstance(node, ast.Name) and node.id in imported
+def _is_method(call: ast.Call, imported: set[str]) -> bool:
+    """`data.map` and `tf.data.Dataset.range` are methods, but not `map` or `np.random.shuffle`."""
+    root, words = root_and_attributes(call.func)
+    is_of_module = getattr(root, "id", None) in imported and all(map(str.islower, words[:-1]))
+    return bool(words) and not is_of_module
 
 
-def _walk(node: ast.AST, file: str, scope: tuple[str, ...]) -> Iterator[tuple[_Callee, _Call]]:
+def _walk(node: ast.AST, file: str, scope: tuple[str, ...]) -> Iterator[tuple[ast.Call, _Call]]:
     if isinstance(node, ast.Call) and isinstance(word := node.func, (ast.Name, ast.Attribute)):
         names = (each.value for each in node.keywords if each.arg == "name")
         line = CodeLine(".".join(scope[-2:]) or "<module>", file, word.end_lineno or 0)
         name = getattr(next(names, None), "value", None)
         call = _Call(line, word.end_col_offset or 0, name if isinstance(name, str) else None)
-        yield word, call
+        yield node, call
     elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
         scope = (*scope, node.name)
     for child in ast.iter_child_nodes(node):
@@ -195,11 +193,11 @@ class Calls:
         self._calls: defaultdict[str, list[_Call]] = defaultdict(list)
         parsed = [_calls_and_imports(file, source) for file, source in sources.items()]
         imported = {name for _, names in parsed for name in names}  # maybe in another cell
-        for callee, call in (each for calls, _ in parsed for each in calls):
-            word = callee.id if isinstance(callee, ast.Name) else callee.attr
+        for node, call in (each for calls, _ in parsed for each in calls):
+            word = called_name(node) or ""
             self._calls[word].append(call)
-            if isinstance(callee, ast.Attribute) and not _is_module(callee.value, imported):
-                self._calls[f".{word}"].append(call)  # which `map` and `re.compile` are not
+            if _is_method(node, imported):
+                self._calls[f".{word}"].append(call)
 
     def only(self, called: str) -> CodeLine | None:
         lines = {call.line for call in self._calls[called]}

@@ -25,7 +25,7 @@ class Callee(NamedTuple):
     package: str = ""  # of the module, or of the class of a global that is called
 
 
-def _root_and_attributes(node: ast.expr) -> tuple[ast.expr, list[str]]:
+def root_and_attributes(node: ast.expr) -> tuple[ast.expr, list[str]]:
     """`np.random.rand` gives the node of `np`, and the two words after it."""
     words = list[str]()
     while isinstance(node, ast.Attribute):
@@ -54,7 +54,7 @@ def callee_at(frame: FrameType, instruction: int) -> Callee | None:
         return None
     if not isinstance(node, ast.Call):
         return None
-    function, words = _root_and_attributes(node.func)
+    function, words = root_and_attributes(node.func)
     if not isinstance(function, ast.Name):
         return Callee(words[-1]) if words else None
     is_local = is_method or function.id in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
@@ -154,7 +154,7 @@ def _makers(value: ast.expr, imported: dict[str, str]) -> Iterator[str]:
     elif isinstance(value, (ast.List, ast.ListComp)):
         yield "list"
     elif isinstance(value, ast.Call):
-        function, words = _root_and_attributes(value.func)
+        function, words = root_and_attributes(value.func)
         if words[-1:] in (["tolist"], ["split"]):
             yield "list"
         elif isinstance(function, ast.Name) and function.id in imported:
