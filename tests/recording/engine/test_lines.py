@@ -98,6 +98,7 @@ data = data.rejection_resample(lambda x, y: tf.cast(y, tf.int32), [0.5, 0.5], [0
 data = data.map(lambda _, pair: pair).batch(8)
 options = tf.data.Options()
 options.autotune.enabled = False  # so nothing is prefetched
+options.experimental_optimization.map_and_batch_fusion = False  # which works ahead too
 data = data.with_options(options)
 model.fit(data, steps_per_epoch=30, verbose=0)
 """
