@@ -135,7 +135,7 @@ class Run:
         self._writer.wait()
 
     def write_now(self) -> None:
-        with self._writing:
+        with self._writing, self.warnings.instead_of_raising("record", "the record is out of date"):
             if self.is_open:
                 self._load, self._lacks_capture = self._load or OthersLoad(), False
                 self._write(self._record(finished=False))

@@ -98,3 +98,16 @@ def test_what_sigkill_leaves_is_cleared_by_a_later_run(logs, tmp_path):
 
     assert processes.finish(job("none", logs, env={"TMPDIR": str(scratch)})).returncode == 0
     assert not list(tmp_path.rglob(".profcb*")) and len(trace_files(logs)) == 4
+
+
+def test_a_record_that_cannot_be_made_is_one_warning(logs, warned, monkeypatch):
+    def fail(tree):
+        raise RuntimeError("no source")
+
+    with profcb.Profiler(logs, (2, 3)) as profiler:
+        with monkeypatch.context() as patch:
+            patch.setattr("profcb.recording.engine.run.with_code", fail)
+            run_steps(profiler, 5)
+            assert captured(profiler) == [[2, 3]]
+        assert len(warned()) == 1 and "no source" in warned()[0]
+    assert profcb.analyze(logs).run.step_count == 5
