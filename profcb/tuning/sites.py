@@ -18,6 +18,7 @@ from profcb.recording.frameworks.interception import wrap_method
 from profcb.recording.hooks.script.imports import AfterImport
 from profcb.recording.hooks.script.planned_loops import turns_around
 from profcb.recording.process.frames import own_frames, own_local
+from profcb.recording.process.parsing import parse
 from profcb.tuning.edits import Site
 
 
@@ -142,7 +143,7 @@ class Sites:
     @functools.cached_property
     def _calls_by_file(self) -> list[tuple[str, ast.Call]]:
         files = {self.top.file, *(each.file for own in self._callers.values() for each in own)}
-        trees = {file: ast.parse("".join(linecache.getlines(file))) for file in files}
+        trees = {file: parse("".join(linecache.getlines(file))) for file in files}
         nodes = ((file, node) for file, tree in trees.items() for node in ast.walk(tree))
         return [(file, node) for file, node in nodes if isinstance(node, ast.Call)]
 

@@ -22,6 +22,7 @@ from typing import Any
 from profcb.recording.engine.blame import is_the_users_file
 from profcb.recording.frameworks import TRACED
 from profcb.recording.frameworks.keras_internals import PACKAGES, is_built_in
+from profcb.recording.process.parsing import parse
 from profcb.tuning.job import FUNCTIONS
 
 _PLAIN = (type(None), numbers.Number, str, bytes, range, slice, os.PathLike, types.EllipsisType)
@@ -135,7 +136,7 @@ class Reach:
         if (file := code.co_filename) not in self._files:
             self._files[file] = ast.Pass()
             with contextlib.suppress(SyntaxError, ValueError):
-                self._files[file] = ast.parse("".join(linecache.getlines(file)))
+                self._files[file] = parse("".join(linecache.getlines(file)))
         return [
             node
             for node in ast.walk(self._files[file])

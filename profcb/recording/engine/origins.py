@@ -24,6 +24,7 @@ from profcb.recording.frameworks.interception import wrap_method
 from profcb.recording.frameworks.interface import Workload
 from profcb.recording.frameworks.setup import optimizer_of
 from profcb.recording.process.frames import own_frames
+from profcb.recording.process.parsing import parse
 from profcb.store.manifest import Source
 from profcb.store.vocabulary import Owner
 
@@ -156,7 +157,7 @@ class _Call(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _calls_and_imports(file: str, source: str) -> tuple[list[tuple[ast.Call, _Call]], set[str]]:
     try:
-        tree = ast.parse(source)
+        tree = parse(source)
         calls = list(_walk(tree, file, ()))
     except (SyntaxError, ValueError, RecursionError):
         return [], set()

@@ -13,6 +13,7 @@ from dataclasses import replace
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from profcb.recording.process.parsing import parse
 from profcb.store.redaction import shown, shown_command
 from profcb.store.run_record import Tree
 
@@ -49,7 +50,7 @@ def callee_at(frame: FrameType, instruction: int) -> Callee | None:
     text = b"".join(lines)[start:]
     is_method = lines[0][:start].endswith(b".")  # as in a call that is chained on its own line
     try:
-        node = ast.parse(b"(" + text + b")", mode="eval").body
+        node = parse(b"(" + text + b")", mode="eval").body
     except (SyntaxError, ValueError):
         return None
     if not isinstance(node, ast.Call):
@@ -110,7 +111,7 @@ def outline_of(file: str) -> Outline:
 @functools.lru_cache(maxsize=64)
 def _outline(source: str) -> Outline:
     try:
-        nodes = list(ast.walk(ast.parse(source)))  # the outer ones first
+        nodes = list(ast.walk(parse(source)))  # the outer ones first
     except (SyntaxError, ValueError, RecursionError):
         return Outline({}, {})
     loops: dict[int, list[Any]] = {}

@@ -52,6 +52,13 @@ def current_frames() -> dict[int, FrameType]:
     return frames
 
 
+def unless_moved(innermost: dict[int, FrameType], work: Callable[[], _T]) -> list[_T]:
+    """The result of `work`, run `uninterrupted`, or none if a thread is now in another frame."""
+    now = map(dict.items, map(call, [sys._current_frames]))
+    none_moved = map(operator.le, [innermost.items()], now)
+    return uninterrupted(partial(list, map(call, compress([work], none_moved))))
+
+
 def frames_from(frame: FrameType | None) -> list[FrameType]:
     """The frame, of any thread, and then its callers."""
     return uninterrupted(partial(list, _walk(frame)))
