@@ -87,7 +87,7 @@ def test_an_eager_update_after_compiled_gradients_is_told_to_move_in(logs):
     def update(_):
         optimizer.apply_gradients(zip(gradients(), model.trainable_variables, strict=True))
 
-    report = profile(logs, update)
+    report = profile(logs, update, steps=150)  # a gain of under 0.15 s would be noise
     assert "tf.function" in report.findings[0].advice and "step_overhead" not in kinds(report)
 
 
