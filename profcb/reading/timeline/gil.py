@@ -45,11 +45,17 @@ def _has_workers(timeline: Timeline, waits: Intervals) -> bool:
     pipeline = timeline.manifest.pipeline
     if pipeline is None or pipeline.source == Source.TF_DATA:
         return False
-    # Keras 2 is given its workers by `fit`, so only their samples show them.
-    samples = [stats for _, stats in timeline.events.markers(Marker.SAMPLE)]
-    loading = _weight([stats for stats in samples if stats.get("thread") == "other"])
-    in_calls = timeline.py_function_time(Role.INPUT).total()
-    return (pipeline.workers or 1) > 1 or loading - in_calls >= waits.total() / 2
+    if (pipeline.workers or 1) > 1:
+        return True
+    # Keras 2 is given its workers by `fit`, so only their samples show them. The length of the
+    # pipeline's calls says nothing, since with workers those only wait.
+    markers = timeline.events.markers(Marker.SAMPLE)
+    samples = [(row, stats) for row, stats in markers if stats.get("thread") == "other"]
+    weights = np.array([_weight([stats]) for _, stats in samples], np.int64)
+    calls = timeline.py_function_time(Role.INPUT) | timeline.py_function_time(Role.COMPUTE)
+    outside = weights[~calls.holds(timeline.trace.start[[row for row, _ in samples]])]
+    is_noticeable = outside.sum() >= _NOTICEABLE * timeline.stepping.total()
+    return bool(is_noticeable and weights.sum() >= waits.total() / 2)
 
 
 def _after_calls(timeline: Timeline) -> Intervals:

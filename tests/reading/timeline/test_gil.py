@@ -57,6 +57,18 @@ def test_workers_that_no_sample_saw_are_named_by_their_dataset(tmp_path):
     assert found.gain_ms == pytest.approx(7, abs=0.01) and "workers" not in found.advice
 
 
+@pytest.mark.parametrize(("seen_at", "blamed"), [(7, "input"), (3, "launch")])
+def test_workers_are_known_by_samples_outside_the_pipelines_calls(tmp_path, seen_at, blamed):
+    # The call takes 3 ms of the wait of 7, and a starved sampler sees the loader for 5.
+    trace, seen = queueing(None), {"function": "parse", "file": "job.py", "weight_ns": 5_000_000}
+    for now in range(0, 36, 9):
+        trace.add("Iterator::Prefetch::Generator", now + 2, 3, "tf_data_iterator_resource/1")
+        trace.add("PyFunc:PyFunc", now + 2, 3, "tf_data_private_threadpool/1")
+        trace.add("sample", now + seen_at, 0, "sampler", profcb="sample", thread="other", **seen)
+    report = profcb.analyze(trace.save(tmp_path, pipeline=Pipeline("PyDataset")))
+    assert parts(report) == {"compute": 1, "host": 1, blamed: 7}
+
+
 def test_a_call_that_returns_soon_waited_for_nobody(tmp_path):
     report = profcb.analyze(queueing("loader", wait=0.4).save(tmp_path))
     assert parts(report) == {"compute": 1, "launch": 0.4, "host": 1}
