@@ -69,7 +69,8 @@ def test_a_thread_is_blamed_only_if_it_holds_the_gil(logs, computes):
 
     threading.Thread(target=monitor).start()
     try:
-        report = fit(logs, *models.arrays(BATCHES), batch_size=len(BATCH[0]))
+        # Over few batches, the gain would be near the 0.15 s that count as noise.
+        report = fit(logs, *models.arrays(5 * BATCHES), batch_size=len(BATCH[0]))
     finally:
         done.set()
     # On a busy machine the sampler gets its turn only once the thread is back in its wait.
