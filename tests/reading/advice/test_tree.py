@@ -5,6 +5,7 @@ import pytest
 from profcb.store.manifest import Graph, Setup, Weight
 from profcb.store.run_record import Argument, Location, Padding, Stall, Stalled, Validation
 from tests.reading.advice.test_model_rules import SMALL, steps
+from tests.support.built import BuiltTrace
 from tests.support.built_trees import Job
 
 FIT = Location("<module>", "train.py", 20)
@@ -39,6 +40,18 @@ def test_cheap_functions_count_for_the_loop_that_calls_them(tmp_path):
 def test_small_steps_do_not_hide_the_users_python(tmp_path):
     (job := Job(steps=0.5)).python(0.35, 7)
     assert told(job.findings(tmp_path, steps(5, SMALL))) == [("slow_python", 7, 0.35)]
+
+
+def test_sending_ops_does_not_claim_the_seconds_of_the_users_python(tmp_path):
+    trace = BuiltTrace()
+    for number in range(4):
+        trace.step(number + 1, 50 * number, 50)
+    for at in range(200):  # nine tenths of each step are launching
+        trace.add("TFE_Py_FastPathExecute_C", at, 1).add("EagerLocalExecute: Mul", at, 1)
+        trace.add("EagerKernelExecute", at, 0.1).add("Mul:Mul", at, 0.1)
+    (job := Job(steps=5)).python(2, 7)
+    seconds = {each.kind: each.gain_s for each in job.findings(tmp_path, trace)}
+    assert seconds["slow_python"] == 2 and 2 < seconds["eager_mode"] <= 3
 
 
 def test_a_slowdown_goes_to_the_line_that_grows_and_is_told_once(tmp_path):

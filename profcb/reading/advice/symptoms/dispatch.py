@@ -41,13 +41,15 @@ def node(traced: Traced, sending: Sequence[Piece], python: float, *, has_wait: b
     own_ms = max(own_ms, 1000 * python / steps.count)
     host_ms = max(typical_ms(report, Part.HOST) - own_ms, 0.0)
     if is_eager:
-        return Node([_op_by_op(traced, sending, host_ms + typical_ms(report, Part.LAUNCH))])
+        # Samples may give a line's Python what the trace gives to launching. It counts once.
+        seconds = traced.seconds(host_ms + typical_ms(report, Part.LAUNCH))
+        return Node([_op_by_op(traced, sending, min(seconds, max(steps.seconds - python, 0.0)))])
     waiting_ms = typical_ms(report, Part.INPUT)
     handing_ms = 0.0 if has_wait or waiting_ms > NOISE_MS else waiting_ms
     return Node([*_launching(traced), *_small_steps(traced, host_ms + handing_ms)])
 
 
-def _op_by_op(traced: Traced, pieces: Sequence[Piece], ms: float) -> Symptom:
+def _op_by_op(traced: Traced, pieces: Sequence[Piece], seconds: float) -> Symptom:
     report, line = traced.report, costliest_line(pieces)
     is_partial = not runs_eagerly(report) or (bool(report.functions) and bool(report.layers))
     subject = (
@@ -57,12 +59,12 @@ def _op_by_op(traced: Traced, pieces: Sequence[Piece], ms: float) -> Symptom:
         subject = "run_eagerly=True"
     elif report.setup.jit_compile is False and report.setup.backend == "jax":
         subject = "jit_compile=False"
-    seconds = traced.seconds(ms)
+    share = seconds / traced.whole if traced.whole else 0.0
     return Symptom(
         "eager_mode",
         subject,
         f"{report.eager_ops_per_batch:,.0f} ops a batch are sent one by one from Python, which "
-        f"takes {1000 * seconds / traced.steps.count:.1f} ms ({traced.share(ms):.0%}) beside the "
+        f"takes {1000 * seconds / traced.steps.count:.1f} ms ({share:.0%}) beside the "
         "ops themselves.",
         seconds,
         pieces,
