@@ -28,6 +28,7 @@ _RUNTIME_PACKAGES = {package for each in RUNTIMES for package in each.PACKAGES}
 _OF_FRAMEWORK = (Code.FRAMEWORK, Code.FRAMEWORK_HOOK, Code.TRAINING_LOOP, Code.INPUT_RUNNER)
 # These have no frame, and can be idle for no other reason.
 _READ_RESULTS = ("block_until_ready", "numpy.array", "numpy.asarray")
+_ASSIGNMENTS = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _DEEPEST, _MOST_CACHED = 12, 20_000
 _FIRST_INSTRUCTIONS = 8
 
@@ -46,6 +47,7 @@ class Activities:
         self._blamer = blamer
         self._functions: dict[int, _Function] = {}
         self._callees: dict[tuple[int, int], Callee | None] = {}
+        self._last_calls: dict[CodeLine, str] = {}
 
     def of(self, stack: Stack, is_busy: Callable[[], bool]) -> Doing:
         """`is_busy` tells whether the thread computes. It takes a moment, and is seldom asked."""
@@ -70,6 +72,11 @@ class Activities:
             activity = Activity.LOADER
         else:
             activity = self._beneath(functions[:own], callee, is_busy)
+        if call and lines:
+            self._last_calls[lines[-1]] = call
+        elif lines and activity == Activity.PYTHON and _is_assigning(stack):
+            # In `y = f(y)` this frees the last result, which is part of what calling `f` costs.
+            call = self._last_calls.get(lines[-1])
         return Doing(activity, lines, call, whole[len(lines) :], "indexes" in signs[:own])
 
     def waits_for_thread(self, stack: Stack) -> bool:
@@ -107,7 +114,7 @@ class Activities:
         if instruction > _FIRST_INSTRUCTIONS or line != code.co_firstlineno or not stack[1:]:
             return stack
         # A short lambda is already inside its call by then.
-        is_calling = dis.opname[code.co_code[max(instruction, 0)]].startswith("CALL")
+        is_calling = _operation(code, instruction).startswith("CALL")
         return stack if is_calling or code.co_name == "<module>" else stack[1:]
 
     def _own_from(self, functions: list[_Function], start: int) -> int:
@@ -151,12 +158,22 @@ class Activities:
         if id(code := frame.f_code) not in self._functions:
             if len(self._functions) >= _MOST_CACHED:  # a job that keeps making new code
                 self._blamer, self._functions, self._callees = Blamer(), {}, {}
+                self._last_calls = {}
             name = f"{code.co_filename}:{code.co_name}".replace("\\", "/")
             sign = next((sign for sign, pattern in _PATTERNS.items() if pattern.search(name)), None)
             self._functions[id(code)] = _Function(
                 self._blamer.kind_of(frame), sign, _package_of(frame), code
             )
         return self._functions[id(code)]
+
+
+def _operation(code: CodeType, instruction: int) -> str:
+    return dis.opname[code.co_code[max(instruction, 0)]]
+
+
+def _is_assigning(stack: Stack) -> bool:
+    frame, _, instruction = stack[0]
+    return _operation(frame.f_code, instruction).startswith(_ASSIGNMENTS)
 
 
 def _may_queue(package: str = "") -> bool:

@@ -1,5 +1,6 @@
 """Real jobs, and the lines that their seconds go to."""
 
+import collections
 import importlib.util
 import json
 import runpy
@@ -188,6 +189,34 @@ def test_an_installed_package_is_the_users_only_when_it_is_run(tmp_path):
     processes.run([*processes.PROFCB, "run", "-m", "tool"], cwd=tmp_path, env=env)
     top = profcb.analyze(tmp_path / "logs").lines[0]
     assert (Path(top.file).name, top.line, top.call) == ("tool.py", 2, "library.work")
+
+
+FREED_SLOWLY = """
+import functools, hashlib
+burn = functools.partial(hashlib.pbkdf2_hmac, "sha256", b"", b"", 500_000)
+
+class Result:
+    __del__ = burn  # as for a JAX array, it has no frame and lets other threads run
+
+def work():
+    burn()
+    return Result()
+"""
+
+
+def test_freeing_a_result_counts_for_the_call_that_replaces_it(tmp_path):
+    (site := tmp_path / "site-packages").mkdir()
+    (site / "library.py").write_text(FREED_SLOWLY)
+    script = "import library\nfor _ in range(8):\n    y = library.work()\ny = None"
+    (tmp_path / "job.py").write_text(script)
+    env = {"PYTHONPATH": f"{processes.ROOT}:{site}"}
+    processes.run([*processes.PROFCB, "run", "job.py"], cwd=tmp_path, env=env)
+    tree = json.loads(next(tmp_path.rglob("*.run.json")).read_text())["tree"]
+    seconds = collections.Counter()
+    for leaf in tree["leaves"]:
+        if tree["locations"][leaf["stack"][-1]]["line"] == 3:
+            seconds[leaf["call"]] += leaf["seconds"]
+    assert seconds["library.work"] > 0.8 * seconds.total()  # the calls alone are 8 burns of 15
 
 
 def test_a_block_gets_its_lines(logs):
