@@ -160,6 +160,12 @@ def test_a_filter_after_decoding_is_blamed(logs, photos):
     assert found.subject.startswith("Filter") and "before .map(shrink)" in found.advice
 
 
+def test_a_filter_that_lets_some_through_is_not_said_to_drop_all(logs):
+    data = tf.data.Dataset.range(10**9).filter(lambda at: at % 500 == 0)
+    found = slow_input(profile(logs, data.map(lambda _: tf.ones(8)).batch(2)))
+    assert "It drops over 99% of" in found.evidence
+
+
 @pytest.mark.parametrize(
     ("waste", "code"),
     [

@@ -270,11 +270,12 @@ def _dropped_by_filter(report: Report, culprit: InputStage, plain: Symptom) -> I
         if fed[0].count > MANY and (dropped := 1 - stage.count / fed[0].count) >= MOST:
             own = [each for each in plain.pieces if each.leaf.owner == stage.path]
             maker = title(culprit) if culprit != stage else "the pipeline"
+            share = "over 99%" if 0.99 < dropped < 1 else f"{dropped:.0%}"
             yield replace(
                 plain,
                 kind="wasted_work",
                 subject=_subject(stage, own),
-                evidence=f"{plain.evidence} It drops {dropped:.0%} of what {maker} makes.",
+                evidence=f"{plain.evidence} It drops {share} of what {maker} makes.",
                 pieces=own or plain.pieces,
                 facts={
                     "dropped_by": "Filter",
