@@ -47,7 +47,7 @@ class Activities:
         self._blamer = blamer
         self._functions: dict[int, _Function] = {}
         self._callees: dict[tuple[int, int], Callee | None] = {}
-        self._last_calls: dict[CodeLine, str] = {}
+        self._last_calls: dict[CodeLine, str | None] = {}
 
     def of(self, stack: Stack, is_busy: Callable[[], bool]) -> Doing:
         """`is_busy` tells whether the thread computes. It takes a moment, and is seldom asked."""
@@ -72,8 +72,8 @@ class Activities:
             activity = Activity.LOADER
         else:
             activity = self._beneath(functions[:own], callee, is_busy)
-        if call and lines:
-            self._last_calls[lines[-1]] = call
+        if lines and (call or callee):
+            self._last_calls[lines[-1]] = None if activity == Activity.COMPILE else call
         elif lines and activity == Activity.PYTHON and _is_assigning(stack):
             # In `y = f(y)` this frees the last result, which is part of what calling `f` costs.
             call = self._last_calls.get(lines[-1])
