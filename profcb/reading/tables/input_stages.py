@@ -145,6 +145,19 @@ class _Stages:
             if python.total():  # it holds training up through the GIL, even while it runs ahead
                 blocking |= own & self._behind_loader & (python | (own - seen))
             times[path] = _Times(own, blocking, seen, python)
+        return self._without_queueing(times)
+
+    def _without_queueing(self, times: dict[StagePath, _Times]) -> dict[StagePath, _Times]:
+        """A function that waits for a thread of the pool waits for another stage's work."""
+        times, crowded = dict(times), self._calls.crowded_runs()
+        busiest_first = sorted(crowded, key=lambda path: crowded[path].total(), reverse=True)
+        for path in crowded:
+            running = self._timeline.events.time_of(self._calls.runs[path])
+            for other in busiest_first:
+                late, busy = times[path], times[other]
+                queued = (late.own - running) & crowded[other] & busy.own
+                times[other] = busy._replace(blocking=busy.blocking | (late.blocking & queued))
+                times[path] = late._replace(own=late.own - queued, blocking=late.blocking - queued)
         return times
 
     def _stage(self, path: StagePath, times: _Times) -> InputStage:

@@ -1,5 +1,7 @@
 """The runs of each tf.data stage's function, also those that a trace's edges cut off."""
 
+import functools
+import operator
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -78,6 +80,17 @@ class StageCalls:
         python = [each for each in names if timeline.dialect.runs_python(self.type_of(each))]
         found: Array = ops[np.isin(timeline.trace.name[ops], python)]
         return found
+
+    def crowded_runs(self) -> dict[StagePath, Intervals]:
+        """For the stages that share the pool, when each runs there while no thread is free."""
+        trace, time_of = self._timeline.trace, self._timeline.events.time_of
+        runs = {p: own[~trace.inside(own, self._stages[p])] for p, own in self.runs.items()}
+        runs = {path: own for path, own in runs.items() if len(own)}
+        if len(runs) < 2:
+            return {}
+        threads = {(at.first, at.stop) for own in runs.values() for at, _ in trace.by_line(own)}
+        full = functools.reduce(operator.and_, (time_of(np.arange(*rows)) for rows in threads))
+        return {path: time_of(own) & full for path, own in runs.items()}
 
     def _by_innermost_stage(self, rows: Array) -> dict[StagePath, Array]:
         found = {}

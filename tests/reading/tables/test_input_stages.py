@@ -48,3 +48,20 @@ def test_python_that_runs_elsewhere_is_not_put_down_to_a_parallel_map(tmp_path):
     trace.add("PyFunc:PyFunc", 2, 40, "tf_data_private_threadpool/2")
     found = stage(profcb.analyze(trace.save(tmp_path)), "ParallelMapV2")
     assert (round(found.self_ms), found.runs_python) == (20, False)
+
+
+@pytest.mark.parametrize(
+    ("threads", "light", "heavy"), [(1, 10, 40), (2, 50, 0)], ids=["full", "a thread is free"]
+)
+def test_a_wait_for_a_full_pool_goes_to_the_stage_that_fills_it(tmp_path, threads, light, heavy):
+    trace = BuiltTrace().step(1, 0, 50).add("IteratorGetNext", 0, 50).add("Iterator::Map", 0, 50)
+    trace.add("Iterator::Map::ParallelMapV2", 0, 0.01)
+    trace.add("InstantiatedCapturedFunction::Run", 0.02, 49.9, id=1)
+    trace.add("Iterator::Map::ParallelMapV2::Range", 0, 0.01, PRODUCER)
+    trace.add("InstantiatedCapturedFunction::RunAsync", 0.02, 0.01, PRODUCER, id=2)
+    trace.add("ExecutorState::Process", 0.1, 40, "tf_data_private_threadpool/1", id=2)
+    trace.add("ExecutorState::Process", 45, 1, f"tf_data_private_threadpool/{threads}", id=1)
+    report = profcb.analyze(trace.save(tmp_path))
+    found = [stage(report, name).blocking_ms for name in ("Map", "ParallelMapV2")]
+    assert found == pytest.approx([light, heavy], abs=0.1)
+    assert stage(report, "Map").self_ms == pytest.approx(light, abs=0.1)

@@ -47,6 +47,24 @@ def test_a_parallel_map_that_keeps_up_still_shows_its_work(logs, name):
     assert found.blocking_ms < 15 and found.runs_python
 
 
+@pytest.mark.parametrize("light", ["parallel map", "map", "filter"])
+def test_a_light_stage_that_queues_behind_a_heavy_one_gets_little(logs, light):
+    def flip(x):
+        return tf.image.random_flip_left_right(x)  # too large a graph to run inline
+
+    data = tf.data.Dataset.from_tensors(tf.ones((2, 2, 1))).repeat()
+    data = data.map(napping(0.03), num_parallel_calls=8)
+    if light == "filter":
+        data = data.filter(lambda x: tf.reduce_sum(flip(x)) > 0)
+    else:
+        data = data.map(flip, num_parallel_calls=1 if light == "parallel map" else None)
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = 1
+    report = profile(logs, data.batch(8).with_options(options))
+    (heavy,) = [each for each in report.input_stages if each.runs_python]
+    assert heavy.blocking_ms > 0.7 * report.breakdown_ms["input"] > 100
+
+
 def test_the_event_at_the_edge_of_the_window_is_counted(logs):
     clock = []
     data = tf.data.Dataset.range(99).map(napping(0.1, clock)).prefetch(2)

@@ -108,7 +108,7 @@ def culprit(report: Report, wait_ms: float) -> InputStage | None:
     if stage.blocking_ms < MOST**2 * wait_ms:
         stage = max(report.input_stages, key=lambda each: each.self_ms)
         return stage if stage.self_ms >= MOST * wait_ms else None
-    # Functions share one pool of threads, so a light one blocks while it queues behind a heavy one.
+    # A light function also waits behind a heavy one for a core, which a trace does not show.
     heaviest = max(report.input_stages, key=lambda each: each.ops_ms or 0)
     queues = (is_map(stage) or stage.name == "Filter") and not stage.runs_python
     if queues and (heaviest.ops_ms or 0) > max(AGAIN * (stage.ops_ms or 0), stage.blocking_ms):
